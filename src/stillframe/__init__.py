@@ -1,0 +1,1 @@
+"""Turns JavaScript sites into complete static HTML."""

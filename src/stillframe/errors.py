@@ -1,0 +1,90 @@
+"""Every error that Stillframe raises.
+
+StillframeError
+├── UsageError          the caller must change something (exit code 2)
+│   ├── ConfigError
+│   └── InvalidUrl
+├── Refused             the address policy forbids the target
+├── Unreachable         the origin gave no usable reply
+├── RenderError         the page could not be captured
+│   ├── RenderTimeout
+│   ├── PageCrashed
+│   ├── PageHung
+│   └── RenderLoop
+├── Overloaded          too many renders are waiting
+└── BrowserError
+    ├── LaunchError
+    ├── BrowserLost
+    └── ProtocolError
+"""
+
+from typing import ClassVar
+
+
+class StillframeError(Exception):
+    """The root. The message says what failed and what to try next."""
+
+    code: ClassVar[str] = "error"
+    """A stable category, fit for logs and metrics."""
+
+
+class UsageError(StillframeError):
+    code = "usage"
+
+
+class ConfigError(UsageError):
+    code = "config"
+
+
+class InvalidUrl(UsageError):
+    code = "invalid-url"
+
+
+class Refused(StillframeError):
+    code = "refused"
+
+
+class Unreachable(StillframeError):
+    code = "unreachable"
+
+
+class RenderError(StillframeError):
+    code = "render"
+
+
+class RenderTimeout(RenderError):
+    code = "timeout"
+
+
+class PageCrashed(RenderError):
+    code = "crash"
+
+
+class PageHung(RenderError):
+    code = "hang"
+
+
+class RenderLoop(RenderError):
+    code = "loop"
+
+
+class Overloaded(StillframeError):
+    code = "overloaded"
+
+
+class BrowserError(StillframeError):
+    code = "browser"
+
+
+class LaunchError(BrowserError):
+    code = "launch"
+
+
+class BrowserLost(BrowserError):
+    code = "browser-lost"
+
+
+class ProtocolError(BrowserError):
+    """Chromium answered a command with an error."""
+
+    code = "protocol"

@@ -1,0 +1,1 @@
+"""Which addresses may be reached, and how to reach them."""
