@@ -1,0 +1,1 @@
+document.write(`<p>Written by ${document.currentScript.dataset.from}</p>`);

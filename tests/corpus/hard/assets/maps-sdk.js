@@ -1,0 +1,1 @@
+setTimeout(() => { window.Maps = {nearest: () => ({town: 'Oban', miles: 14})}; }, 1500);

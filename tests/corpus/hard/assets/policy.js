@@ -1,0 +1,1 @@
+window.policy = trustedTypes.createPolicy('app', {createScriptURL: address => address});

@@ -1,0 +1,1 @@
+export const withTax = pence => Math.round(pence * 1.2);

@@ -1,0 +1,2 @@
+let visits = 0;
+onconnect = ({ports: [port]}) => port.postMessage(++visits);
