@@ -25,7 +25,7 @@ _DEFAULT_PORTS = {"http:": 80, "https:": 443, "ws:": 80, "wss:": 443}
 _ESCAPED_FRAGMENT = "_escaped_fragment_"
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]*):(?!\d+(?:[/?#]|$))", re.IGNORECASE)  # `host:8000` has none.
-_CREDENTIALS = re.compile(r"^((?:[a-z][a-z0-9+.-]*:/+)?+)(?:[^/:]*:.*|[^/]*)@", re.IGNORECASE | re.DOTALL)
+_CREDENTIALS = re.compile(r"^((?:[a-z][a-z0-9+.-]*:/)?+/*+)(?:[^/:]*:.*|[^/]*)@", re.IGNORECASE | re.DOTALL)
 _AUTHORITY = re.compile(r"(?:https?|wss?)://[^/?#\\\x00-\x20]{1,300}(?=[/?#]|\Z)")
 _PRINTABLE_ESCAPE = re.compile(r"%(2[1-9a-f]|[3-6][0-9a-f]|7[0-9a-e])", re.IGNORECASE)
 _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
