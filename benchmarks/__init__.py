@@ -1,0 +1,1 @@
+"""Measurements of Stillframe beside the tools it replaces."""
