@@ -1,0 +1,192 @@
+// The copy of the page that every pass edits. It belongs to an inert document, where no custom
+// element is constructed and nothing loads, and stays detached, so no style sheet is parsed.
+
+/**
+ * The document or one shadow root, beside its copy.
+ * @typedef {object} DraftTree
+ * @property {Element | ShadowRoot} live
+ * @property {Element} copy For a shadow root, a box that holds the copies of its children.
+ * @property {NodeListOf<Element>} liveElements
+ * @property {NodeListOf<Element>} copyElements In step with liveElements, whatever is edited later.
+ * @property {ShadowTree[]} inner The shadow roots of this tree's elements.
+ * @property {DraftTree | null} outer
+ * @typedef {DraftTree & {live: ShadowRoot, host: Element, hostCopy: Element, outer: DraftTree}} ShadowTree
+ */
+
+class Draft {
+  /** @param {Element} root */
+  constructor(root) {
+    // A clone keeps the quirks mode, which decides how classes match. XML would serialize as XML.
+    this.inert =
+      dom.contentType(document) === "text/html"
+        ? dom.clone(document, false)
+        : dom.implementation(document).createHTMLDocument("");
+    this.root = dom.importNode(this.inert, root, true);
+    /** @type {Map<Node, Node>} */
+    this.copies = new dom.Map();
+    /** @type {Map<Node, Node>} */
+    this.originals = new dom.Map();
+    /** @type {DraftTree[]} Outer trees come before inner ones. */
+    this.trees = [];
+    this.paired = false;
+    this.marks = 0;
+    /** @type {{createHTML(html: string): string} | undefined} */
+    this.policy = undefined;
+    this.page = this.addTree(root, this.root, null);
+    // The copies of slotted text can only be told apart before anything moves.
+    if (this.trees.length > 1) this.pair();
+  }
+
+  /**
+   * @param {Element | ShadowRoot} live
+   * @param {Element} copy
+   * @param {DraftTree | null} outer
+   */
+  addTree(live, copy, outer) {
+    const liveElements = queryList(live, "*");
+    const copyElements = dom.queryElement(copy, "*");
+    /** @type {DraftTree} */
+    const tree = { live, copy, liveElements, copyElements, inner: [], outer };
+    this.trees.push(tree);
+    for (let i = 0, count = liveElements.length; i < count; i++) {
+      const host = liveElements[i];
+      const shadow = shadowRootOf(host);
+      if (!shadow) continue;
+      const box = this.create("div");
+      for (const child of arrayOf(dom.children(shadow))) {
+        dom.appendChild(box, dom.importNode(this.inert, child, true));
+      }
+      const inner = /** @type {ShadowTree} */ (this.addTree(shadow, box, tree));
+      inner.host = host;
+      inner.hostCopy = copyElements[i];
+      tree.inner.push(inner);
+    }
+    return tree;
+  }
+
+  /** Most pages never need to find a node's twin, so the maps are filled on demand. */
+  pair() {
+    this.paired = true;
+    /** @type {(live: ArrayLike<Node>, copy: ArrayLike<Node>) => void} */
+    const link = (live, copy) => {
+      for (let i = 0, count = live.length; i < count; i++) this.link(live[i], copy[i]);
+    };
+    this.link(this.page.live, this.root);
+    for (const tree of this.trees) {
+      link(tree.liveElements, tree.copyElements);
+      for (const { host, hostCopy } of tree.inner) link(dom.children(host), dom.children(hostCopy));
+    }
+  }
+
+  /**
+   * @param {Node} live
+   * @param {Node} copy
+   */
+  link(live, copy) {
+    this.copies.set(live, copy);
+    this.originals.set(copy, live);
+  }
+
+  /**
+   * @template {Node} T
+   * @param {T} live
+   */
+  copyOf(live) {
+    if (!this.paired) this.pair();
+    return /** @type {T | undefined} */ (this.copies.get(live));
+  }
+
+  /** @param {Element} copy */
+  originalOf(copy) {
+    if (!this.paired) this.pair();
+    return /** @type {Element | undefined} */ (this.originals.get(copy));
+  }
+
+  /**
+   * @param {string} name
+   * @param {string} [text]
+   */
+  create(name, text) {
+    const element = dom.create(this.inert, name);
+    if (text) writeText(element, text);
+    return element;
+  }
+
+  head() {
+    let head = dom.queryElement(this.root, ":scope > head")[0];
+    if (!head) dom.prepend(this.root, (head = this.create("head")));
+    return head;
+  }
+
+  /**
+   * Markup must pass through a policy of ours, or the page's default policy would be called.
+   * Throws where the page's CSP forbids new policies and enforces Trusted Types.
+   * @param {string} html
+   */
+  trusted(html) {
+    try {
+      const factory = /** @type {any} */ (window).trustedTypes;
+      this.policy ??= factory.createPolicy("snapshot", { createHTML: (/** @type {string} */ text) => text });
+    } catch {
+      this.policy = { createHTML: (text) => text };
+    }
+    return /** @type {NonNullable<Draft["policy"]>} */ (this.policy).createHTML(html);
+  }
+
+  /**
+   * The content of a noscript element as a reader without scripts gets it, or null if the page's
+   * Trusted Types rules forbid parsing.
+   * @param {Element} noscript
+   */
+  parseNoscript(noscript) {
+    const template = /** @type {HTMLTemplateElement} */ (this.create("template"));
+    try {
+      template.innerHTML = this.trusted(dom.text(noscript));
+    } catch {
+      return null;
+    }
+    return template;
+  }
+}
+
+/**
+ * A root and the content of every template under it, which no selector reaches.
+ * @param {Node} root
+ */
+function withTemplates(root) {
+  const roots = [root];
+  for (let i = 0; i < roots.length; i++) {
+    for (const template of selectAll(roots[i], "template")) {
+      if (dom.namespace(template) !== HTML_NAMESPACE) continue;
+      roots.push(/** @type {HTMLTemplateElement} */ (template).content);
+    }
+  }
+  return roots;
+}
+
+/**
+ * @param {Node[]} roots
+ * @param {string} selector
+ */
+function selectIn(roots, selector) {
+  /** @type {Element[]} */
+  const found = [];
+  for (const root of roots) {
+    if (dom.type(root) === 1 && dom.matches(/** @type {Element} */ (root), selector)) {
+      found.push(/** @type {Element} */ (root));
+    }
+    for (const element of selectAll(root, selector)) found.push(element);
+  }
+  return found;
+}
+
+/**
+ * Adds a word to a space-separated attribute.
+ * @param {Element} element
+ * @param {string} attribute
+ * @param {string} word
+ */
+function addWord(element, attribute, word) {
+  const words = dom.get(element, attribute);
+  dom.set(element, attribute, words ? `${words} ${word}` : word);
+}
