@@ -8,7 +8,7 @@ const dom = (() => {
   /** @type {(type: {prototype: any}, name: string) => any} */
   const method = (type, name) => call.bind(type.prototype[name]);
   /** @type {(type: {prototype: any}, name: string) => any} */
-  const getter = (type, name) => call.bind(describe(type.prototype, name)?.get);
+  const getter = (type, name) => call.bind(/** @type {Function} */ (describe(type.prototype, name)?.get));
   return {
     Map,
     Set,

@@ -4,7 +4,7 @@
 /**
  * @typedef {object} CssRule
  * @property {string} prelude A selector list or an at-rule's head; "" for a run of declarations.
- * @property {string | null} body Raw text; null for a statement such as @import, or if it has rules.
+ * @property {string | null} body Raw text; null for a statement such as an import, or if it has rules.
  * @property {CssRule[] | null} rules The content of a grouping rule, or of a style rule that nests.
  */
 
@@ -57,7 +57,7 @@ function parseCss(text) {
    */
   function block(prelude, nested) {
     if (prelude[0] === "@") {
-      if (GROUPING_RULE.test(prelude)) return { prelude, body: null, rules: list(nested, false) };
+      if (GROUPING_RULE.test(prelude)) return { prelude, body: null, rules: list(nested || /^@scope/i.test(prelude), false) };
       return { prelude, body: rawBlock(), rules: null };
     }
     plainBlock.lastIndex = at;

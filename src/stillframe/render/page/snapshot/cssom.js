@@ -77,8 +77,13 @@ const cssom = (() => {
   };
 })();
 
-// What is left of a shorthand with var() once one of its longhands is set apart from it.
-const EMPTIED_LONGHAND = /[{;] [a-z][a-z-]*: (?: ?!important)?;/;
+/**
+ * Whether printed CSS shows what is left of a shorthand with var() once a longhand is set apart from it.
+ * @param {string} printed
+ */
+function hasEmptiedLonghand(printed) {
+  return /[{;]\s*[a-z][a-z-]*: ?(?: ?!important)?;/.test(printed);
+}
 
 /**
  * Puts the authored declarations back into rules that the browser printed with gaps.
@@ -86,7 +91,7 @@ const EMPTIED_LONGHAND = /[{;] [a-z][a-z-]*: (?: ?!important)?;/;
  * @param {string} authored
  */
 function restoreShorthands(printed, authored) {
-  if (!authored || !EMPTIED_LONGHAND.test(printed.replace(/\n +/g, " "))) return printed;
+  if (!authored || !hasEmptiedLonghand(printed)) return printed;
   /** @type {(rules: CssRule[], visit: (rule: CssRule, key: string) => void, path?: string) => void} */
   const eachBlock = (rules, visit, path = "") => {
     for (const rule of rules) {

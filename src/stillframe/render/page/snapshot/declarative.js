@@ -13,6 +13,7 @@ function declareShadowRoot(draft, tree) {
   writeFlag(template, "shadowrootclonable", live.clonable);
   writeFlag(template, "shadowrootserializable", live.serializable);
   moveChildren(tree.copy, template.content);
+  draft.shadowContents.add(template.content);
   dom.prepend(tree.hostCopy, template);
 }
 

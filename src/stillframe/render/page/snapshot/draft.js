@@ -10,6 +10,8 @@
  * @property {NodeListOf<Element>} copyElements In step with liveElements, whatever is edited later.
  * @property {ShadowTree[]} inner The shadow roots of this tree's elements.
  * @property {DraftTree | null} outer
+ * @property {Element[]} styleElements The copies of its style elements and style sheet links.
+ * @property {DraftSheet[]} owned Those of them that have a sheet.
  * @typedef {DraftTree & {live: ShadowRoot, host: Element, hostCopy: Element, outer: DraftTree}} ShadowTree
  */
 
@@ -30,6 +32,12 @@ class Draft {
     this.trees = [];
     this.paired = false;
     this.marks = 0;
+    /** @type {Set<Node>} The content of the templates that declare shadow roots. */
+    this.shadowContents = new dom.Set();
+    /** @type {Set<Element>} Copies whose descendants no longer stand as they did in the page. */
+    this.rearranged = new dom.Set();
+    /** @type {Element[]} Copies with another type or id than their originals. */
+    this.standIns = [];
     /** @type {{createHTML(html: string): string} | undefined} */
     this.policy = undefined;
     this.page = this.addTree(root, this.root, null);
@@ -46,7 +54,7 @@ class Draft {
     const liveElements = queryList(live, "*");
     const copyElements = dom.queryElement(copy, "*");
     /** @type {DraftTree} */
-    const tree = { live, copy, liveElements, copyElements, inner: [], outer };
+    const tree = { live, copy, liveElements, copyElements, inner: [], outer, styleElements: [], owned: [] };
     this.trees.push(tree);
     for (let i = 0, count = liveElements.length; i < count; i++) {
       const host = liveElements[i];
@@ -112,8 +120,18 @@ class Draft {
     return element;
   }
 
+  /** @param {string} name */
+  section(name) {
+    const children = /** @type {Element[]} */ (arrayOf(dom.children(this.root)));
+    return children.find((child) => dom.type(child) === 1 && dom.name(child) === name);
+  }
+
+  body() {
+    return this.section("body");
+  }
+
   head() {
-    let head = dom.queryElement(this.root, ":scope > head")[0];
+    let head = this.section("head");
     if (!head) dom.prepend(this.root, (head = this.create("head")));
     return head;
   }

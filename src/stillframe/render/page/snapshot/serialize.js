@@ -23,31 +23,53 @@ function serialize(options) {
   if (!root) return { html: doctypeOf(document), textLength: 0, title, metas, canonical };
 
   const draft = new Draft(root);
-  const sheets = draft.trees.map(ownedSheets);
-  draft.trees.forEach(writeFormState);
+  for (const tree of draft.trees) {
+    findSheets(tree);
+    writeFormState(tree);
+  }
   removeOverlays(draft, options.remove_overlays);
-  draft.trees.forEach((tree, i) => writeSheets(draft, tree, sheets[i]));
-  for (let i = draft.trees.length - 1; i > 0; i--) declareShadowRoot(draft, /** @type {ShadowTree} */ (draft.trees[i]));
+  if (options.inline_empty_style_sheets) writeSheets(draft, draft.page);
+  const flattened = resolveShadowRoots(draft, options.flatten_shadow_dom);
+  const scopes = assignScopes(draft, flattened);
 
   const roots = withTemplates(draft.root);
   removeSecrets(roots);
   if (options.strip_scripts) removeScriptElements(roots);
-  for (const selector of options.remove_selectors) for (const element of selectIn(roots, selector)) dom.remove(element);
+  for (const each of roots) if (each === draft.root || draft.shadowContents.has(each)) repairNesting(draft, each);
+  if (draft.rearranged.size) restoreCascade(draft, flattened, scopes);
+  if (options.strip_scripts) freezeElementStates(draft, roots);
   finishHead(draft, options.base);
+  trimSnapshot(draft, roots, options);
 
   const markup = prepareMarkup(draft, roots);
   let html = markup();
   if (options.strip_scripts && removeScriptAttributes(draft, roots, html)) html = markup();
   html = (doctypeOf(document) + html).toWellFormed();
-  return { html, textLength: countText(draft.root), title, metas, canonical };
+  return { html, textLength: countText(draft.body() ?? draft.root), title, metas, canonical };
+}
+
+/**
+ * @param {Draft} draft
+ * @param {Node[]} roots
+ * @param {SerializeOptions} options
+ */
+function trimSnapshot(draft, roots, options) {
+  if (options.minify_inline_css) minifyStyles(roots);
+  if (options.resolve_lazy_images) resolveLazyImages(roots);
+  if (options.strip_blocked_resources) removeBlockedResources(draft, roots, options.blocked_patterns);
+  for (const selector of options.remove_selectors) {
+    for (const element of selectConfigured(roots, selector)) dom.remove(element);
+  }
+  // A script could make any rule match later.
+  if (options.prune_unmatched_css && options.strip_scripts) pruneStyles(draft, roots);
+  removeAttributes(roots, options.remove_attributes);
 }
 
 /**
  * The length of the body's text with white space collapsed. Spoils the copy.
- * @param {Element} root
+ * @param {Element} body
  */
-function countText(root) {
-  const body = dom.queryElement(root, ":scope > body")[0] ?? root;
+function countText(body) {
   /** @type {(node: Node) => string} */
   const textOf = (node) => {
     let shadows = "";

@@ -2,24 +2,21 @@
 
 /**
  * A sheet beside the style or link element that stands for it in the copy.
- * @typedef {{sheet: CSSStyleSheet, copy: Element}} DraftSheet
+ * @typedef {{sheet: CSSStyleSheet, copy: Element, printed?: string}} DraftSheet
  */
 
 /**
- * The sheets of a tree's elements. Must run before any of them leaves the copy.
+ * Fills in a tree's styleElements and owned. Must run before any element leaves the copy.
  * @param {DraftTree} tree
  */
-function ownedSheets(tree) {
+function findSheets(tree) {
   const selector = "style, link[rel~=stylesheet i]";
-  const copies = dom.queryElement(tree.copy, selector);
-  /** @type {DraftSheet[]} */
-  const sheets = [];
-  if (!copies.length) return sheets;
+  tree.styleElements = selectAll(tree.copy, selector);
+  if (!tree.styleElements.length) return;
   selectAll(tree.live, selector).forEach((element, i) => {
     const { sheet } = /** @type {HTMLStyleElement} */ (element);
-    if (sheet) sheets.push({ sheet, copy: copies[i] });
+    if (sheet) tree.owned.push({ sheet, copy: tree.styleElements[i] });
   });
-  return sheets;
 }
 
 /** @param {DraftTree} tree */
@@ -42,9 +39,9 @@ function styleFor(draft, sheet, text) {
 /**
  * @param {Draft} draft
  * @param {DraftTree} tree
- * @param {DraftSheet[]} owned
  */
-function writeSheets(draft, tree, owned) {
+function writeSheets(draft, tree) {
+  const { owned } = tree;
   for (const entry of owned) {
     const { sheet, copy } = entry;
     if (sheet.disabled) {
@@ -61,7 +58,7 @@ function writeSheets(draft, tree, owned) {
   // Adopted sheets come after all others in the cascade, those in the body included.
   const last = owned[owned.length - 1]?.copy;
   const inHead = !tree.outer && (!last || dom.contains(draft.head(), last));
-  const parent = inHead ? draft.head() : (dom.queryElement(tree.copy, ":scope > body")[0] ?? tree.copy);
+  const parent = inHead ? draft.head() : tree.outer ? tree.copy : (draft.body() ?? tree.copy);
   for (const sheet of adopted) {
     const copy = styleFor(draft, sheet, constructedText(sheet));
     dom.appendChild(parent, copy);
@@ -70,7 +67,7 @@ function writeSheets(draft, tree, owned) {
 }
 
 /**
- * A constructed sheet ignores @import, which a style element would follow.
+ * A constructed sheet ignores imports, which a style element would follow.
  * @param {CSSStyleSheet} sheet
  */
 function constructedText(sheet) {
@@ -93,4 +90,59 @@ function writeLinkedSheet(draft, entry) {
   if (edits.appended) return;
   dom.remove(copy);
   entry.copy = style;
+}
+
+/**
+ * Puts the text of imported sheets in place of the import rules. Throws if one cannot be read.
+ * @param {CSSStyleSheet} sheet
+ * @param {string} text
+ * @returns {string}
+ */
+function inlineImports(sheet, text) {
+  if (!/@import/i.test(text)) return text;
+  const imports = /** @type {CSSImportRule[]} */ (cssom.rulesOf(sheet).filter((rule) => "styleSheet" in rule));
+  const pieces = parseCss(text).map((rule) => {
+    if (!/^@import/i.test(rule.prelude)) return printCss([rule]);
+    const source = imports.shift();
+    if (!source?.styleSheet) return "";
+    let css = inlineImports(source.styleSheet, printSheet(source.styleSheet));
+    if (source.layerName !== null) css = `@layer ${source.layerName}{${css}}`;
+    if (source.supportsText) css = `@supports (${source.supportsText}){${css}}`;
+    return source.media.length ? `@media ${source.media.mediaText}{${css}}` : css;
+  });
+  return pieces.join("");
+}
+
+/**
+ * The text that a sheet has in the snapshot, or null for a link that cannot be read.
+ * @param {DraftSheet} entry
+ */
+function readSheet(entry) {
+  let text = null;
+  try {
+    text = dom.name(entry.copy) === "link" ? (entry.printed ??= printSheet(entry.sheet)) : dom.text(entry.copy);
+    return inlineImports(entry.sheet, text);
+  } catch {
+    return text;
+  }
+}
+
+/**
+ * Gives a sheet a new text, which turns a link into a style element.
+ * @param {Draft} draft
+ * @param {DraftSheet} entry
+ * @param {string} text
+ * @returns {boolean} False for a link whose rules the browser cannot print in full.
+ */
+function rewriteSheet(draft, entry, text) {
+  if (dom.name(entry.copy) !== "link") {
+    writeText(entry.copy, text);
+    return true;
+  }
+  if (hasEmptiedLonghand(text)) return false;
+  const style = styleFor(draft, entry.sheet, text);
+  dom.after(entry.copy, style);
+  dom.remove(entry.copy);
+  entry.copy = style;
+  return true;
 }

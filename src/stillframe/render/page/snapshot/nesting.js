@@ -1,0 +1,145 @@
+// Scripts and flattening can build trees that no markup describes: the parser closes a p at a div
+// and a link at a link, and throws whatever is not a row out of a table. These are rebuilt in a
+// form that survives parsing and is laid out the same.
+
+const CLOSES_PARAGRAPH =
+  "div,p,ul,ol,li,dl,dd,dt,h1,h2,h3,h4,h5,h6,table,form,hr,pre,address,article,aside,blockquote,center," +
+  "details,dialog,dir,fieldset,figcaption,figure,footer,header,hgroup,listing,main,menu,nav,search,section,summary,xmp";
+const PARSER_SCOPES = "applet,caption,table,td,th,marquee,object,foreignObject";
+const HEADINGS = "h1,h2,h3,h4,h5,h6";
+const ROW_GROUPS = "thead,tbody,tfoot";
+const ALLOWED_ANYWHERE = "script,style,template";
+
+/** Each entry: an element, what closes it early, and what shields it from that. */
+const EARLY_CLOSINGS = [
+  ["p", CLOSES_PARAGRAPH, "button"],
+  ["a", "a", "svg"],
+  ["button", "button", "applet"],
+  ["li", "li", "ul,ol,menu"],
+  ["dd,dt", "dd,dt", "dl"],
+];
+
+/** What a div needs to pass for the element it replaces. */
+const STAND_IN_CSS = [
+  ["table", "display:table;border-spacing:2px;border-collapse:separate;box-sizing:border-box;text-indent:0"],
+  ["caption", "display:table-caption;text-align:center"],
+  ["colgroup", "display:table-column-group"],
+  ["col", "display:table-column"],
+  ["thead", "display:table-header-group;vertical-align:middle"],
+  ["tbody", "display:table-row-group;vertical-align:middle"],
+  ["tfoot", "display:table-footer-group;vertical-align:middle"],
+  ["tr", "display:table-row;vertical-align:inherit"],
+  ["td", "display:table-cell;vertical-align:inherit;padding:1px"],
+  ["th", "display:table-cell;vertical-align:inherit;padding:1px;font-weight:bold;text-align:center"],
+];
+
+/**
+ * @param {Draft} draft
+ * @param {Node} root
+ */
+function repairNesting(draft, root) {
+  repairTables(draft, root);
+  // The parser ignores a form inside a form, wherever it is.
+  for (const form of selectAll(root, "form form")) replaceWithDiv(draft, form);
+  for (const [outer, closers, shields] of EARLY_CLOSINGS) {
+    for (const element of selectAll(root, `:is(${outer}):has(${closers})`)) {
+      for (const inner of selectAll(element, closers)) {
+        const nearest = dom.closest(/** @type {Element} */ (dom.parent(inner)), `${outer},${shields},${PARSER_SCOPES}`);
+        if (nearest === element && dom.namespace(element) === HTML_NAMESPACE) shield(draft, inner);
+      }
+    }
+  }
+  for (const heading of selectAll(root, `:is(${HEADINGS}) > :is(${HEADINGS})`)) shield(draft, heading);
+  // Neither is shown in the page. Parsed, one would end the head and the other the drawing.
+  const head = dom.type(root) === 1 ? draft.head() : null;
+  if (head) {
+    for (const stray of selectAll(head, `:scope > :not(meta,link,title,base,noscript,${ALLOWED_ANYWHERE})`)) {
+      dom.after(stray, ...selectAll(stray, "meta,link,style,script"));
+      dom.remove(stray);
+    }
+  }
+  for (const stray of selectAll(root, "svg :is(div,span,p,img):not(foreignObject *, title *, desc *)")) dom.remove(stray);
+}
+
+/**
+ * The parser looks no further than an applet element for something to close. Browsers give it no
+ * other meaning any more, and unlike the other such elements it can go without a box.
+ * @param {Draft} draft
+ * @param {Element} element
+ */
+function shield(draft, element) {
+  const wrapper = draft.create("applet");
+  dom.set(wrapper, "style", "all:unset;display:contents");
+  wrapIn(draft, wrapper, element);
+}
+
+/**
+ * @param {Draft} draft
+ * @param {Element} wrapper
+ * @param {Element} element
+ */
+function wrapIn(draft, wrapper, element) {
+  draft.rearranged.add(dom.parent(element) ?? element);
+  dom.after(element, wrapper);
+  dom.appendChild(wrapper, element);
+}
+
+/**
+ * @param {Draft} draft
+ * @param {Node} root
+ */
+function repairTables(draft, root) {
+  const partsSelector = `table,caption,colgroup,col,${ROW_GROUPS},tr,td,th`;
+  const parts = selectAll(root, partsSelector);
+  if (!parts.length) return;
+  /** @type {Element | undefined} */
+  let group;
+  for (const row of selectAll(root, "table > tr")) {
+    if (group && row.previousElementSibling === group) dom.appendChild(group, row);
+    else wrapIn(draft, (group = draft.create("tbody")), row);
+  }
+  const strays =
+    `table > :not(caption,colgroup,col,${ROW_GROUPS},${ALLOWED_ANYWHERE}),` +
+    `:is(${ROW_GROUPS}) > :not(tr,${ALLOWED_ANYWHERE}), tr > :not(td,th,${ALLOWED_ANYWHERE})`;
+  /** @type {Set<Element | null>} */
+  const broken = new dom.Set();
+  for (const stray of selectAll(root, strays)) {
+    // An empty marker that the parser moves out is not worth the table's meaning.
+    if (trimSpace(dom.text(stray)) || dom.matches(stray, ":has(*)")) {
+      broken.add(dom.closest(/** @type {Element} */ (dom.parent(stray)), "table"));
+    }
+  }
+  const orphans =
+    `:is(td,th):not(tr > *), tr:not(:is(${ROW_GROUPS}) > *), :is(caption,colgroup,${ROW_GROUPS}):not(table > *)`;
+  if (!broken.size && !queryList(root, orphans).length) return;
+  const doomed = selectAll(root, partsSelector).filter((part) => broken.has(dom.closest(part, "table")));
+  for (const part of doomed) replaceWithDiv(draft, part);
+  // Replacing a row orphans its cells in turn.
+  for (let found; (found = selectAll(root, orphans)).length; ) for (const part of found) replaceWithDiv(draft, part);
+}
+
+/**
+ * @param {Draft} draft
+ * @param {Element} element
+ */
+function replaceWithDiv(draft, element) {
+  const div = draft.create("div");
+  for (const attribute of arrayOf(dom.attributes(element))) {
+    // Trusted Types guard handlers, which go anyway or belong to an element that is no more.
+    if (!(attribute.name.startsWith("on") && attribute.name in div)) div.setAttributeNode(dom.clone(attribute, false));
+  }
+  dom.set(div, "data-sf-tag", dom.name(element));
+  const live = draft.originalOf(element);
+  if (live) draft.link(live, div);
+  moveChildren(element, div);
+  dom.after(element, div);
+  dom.remove(element);
+  draft.rearranged.add(div);
+  draft.standIns.push(div);
+}
+
+/** @param {Draft} draft */
+function standInCss(draft) {
+  if (!draft.standIns.length) return "";
+  return STAND_IN_CSS.map(([name, body]) => `:where([data-sf-tag=${name}]){${body}}`).join("");
+}
