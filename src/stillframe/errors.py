@@ -15,6 +15,7 @@ StillframeError
 └── BrowserError
     ├── LaunchError
     ├── BrowserLost
+    ├── NoAnswer
     └── ProtocolError
 """
 
@@ -82,6 +83,12 @@ class LaunchError(BrowserError):
 
 class BrowserLost(BrowserError):
     code = "browser-lost"
+
+
+class NoAnswer(BrowserError):
+    """A command to Chromium passed its deadline."""
+
+    code = "no-answer"
 
 
 class ProtocolError(BrowserError):

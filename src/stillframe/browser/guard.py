@@ -38,6 +38,7 @@ class Guard:
         self._closed = False
         self._ends: set[_End] = set()
         self._failures: dict[tuple[str, int], StillframeError] = {}
+        self._cut: set[tuple[str, int]] = set()
 
     async def start(self) -> None:
         # Both event loops turn Nagle's algorithm off on what a socket with an explicit TCP protocol accepts.
@@ -55,6 +56,17 @@ class Guard:
         Chromium reports only that SOCKS failed or, behind an outbound proxy, that the connection closed.
         """
         return self._failures.get((canonical_host(host) or host, port))
+
+    def cut(self, host: str, port: int) -> None:
+        """Drop the connections to a target and refuse new ones. Nothing else ends a request that has been sent."""
+        self._cut.add((canonical_host(host) or host, port))
+        for end in list(self._ends):
+            if isinstance(end, _BrowserEnd) and end.target in self._cut:
+                end.abort()
+
+    def restore(self) -> None:
+        """Undo every `cut`."""
+        self._cut.clear()
 
     def close(self) -> None:
         """Stop listening and drop every connection."""
@@ -228,7 +240,9 @@ class _BrowserEnd(_End):
         self.target = canonical_host(host) or host, int.from_bytes(held[end : end + 2])
         self._held = held[end + 2 :]
         self._deadline.cancel()
-        if self.guard.dialler.may_use_proxy(*self.target):
+        if self.target in self.guard._cut:
+            self.fail(unreachable(*self.target, "it kept the page waiting"))
+        elif self.guard.dialler.may_use_proxy(*self.target):
             # SOCKS does not tell the scheme, and the browser says nothing more until it hears of success.
             self._reply(_SUCCEEDED)
             self._step = self._read_first_bytes

@@ -1,0 +1,86 @@
+// Images and media are not loaded, but pages that wait for them must go on.
+//
+// An image gets its `load` event all the same. When a script depends on more than that (its size, or whether it
+// exists), the page is rendered again with real images, so nothing computed from a missing one reaches a snapshot.
+
+let needsImages = false;
+/** The source for which each image has had its event. @type {WeakMap<HTMLImageElement, string>} */
+const loadedSources = new OwnWeakMap();
+/** Images that may never enter the document. @type {Set<HTMLImageElement>} */
+const looseImages = new OwnSet();
+/** @type {WeakSet<EventTarget>} */
+const errorWatchers = new OwnWeakSet();
+const attributeIn = borrow(Element.prototype, 'getAttribute');
+
+/** @param {HTMLImageElement} image */
+const sourceOf = (image) => attributeIn(image, 'src') || attributeIn(image, 'srcset') || '';
+
+/** @param {HTMLImageElement} image */
+function hasFallback(image) {
+  if (!image.onerror && !errorWatchers.has(image)) return false;
+  // React listens for errors on every image. Tracking pixels stay outside the document, and go to other hosts.
+  if (Object.keys(image).some((key) => key.startsWith('__react'))) return false;
+  return image.isConnected || image.src.startsWith(`${location.origin}/`);
+}
+
+function fakeImageLoads() {
+  if (!SETTINGS.fake_images) return false;
+  const images = [...looseImages, ...findEverywhere('img')];
+  looseImages.clear();
+  let fired = false;
+  for (const image of images) {
+    const source = sourceOf(image);
+    if (!source || loadedSources.get(image) === source) continue;
+    loadedSources.set(image, source);
+    needsImages ||= hasFallback(image);
+    announce(image, 'load');
+    fired = true;
+  }
+  return fired;
+}
+
+if (SETTINGS.fake_images) {
+  const prototype = HTMLImageElement.prototype;
+  for (const name of ['src', 'srcset']) {
+    hookAccessor(prototype, name, 'set', (native, image, args) => {
+      invoke(native, image, args);
+      loadedSources.delete(image);
+      looseImages.add(image);
+    });
+  }
+  hookConstructor(window, 'Image', (image) => looseImages.add(image));
+  hookAccessor(prototype, 'complete', 'get', (_native, image) => {
+    const source = sourceOf(image);
+    return !source || loadedSources.get(image) === source;
+  });
+  hook(prototype, 'decode', (native, image) => (sourceOf(image) ? OwnPromise.resolve() : invoke(native, image, [])));
+
+  /** @type {Parameters<typeof hook>[2]} */
+  const readNaturalSize = (native, image) => {
+    needsImages ||= !!sourceOf(image);
+    return invoke(native, image, []);
+  };
+  /** @type {Parameters<typeof hook>[2]} */
+  const readBox = (native, image) => {
+    const sized = attributeIn(image, 'width') && attributeIn(image, 'height');
+    needsImages ||= !sized && !!sourceOf(image) && !sourceOf(image).startsWith('data:');
+    return invoke(native, image, []);
+  };
+  for (const side of ['Width', 'Height']) {
+    hookAccessor(prototype, `natural${side}`, 'get', readNaturalSize);
+    hookAccessor(prototype, side.toLowerCase(), 'get', readBox);
+    hookAccessor(prototype, `offset${side}`, 'get', readBox, HTMLElement.prototype);
+    hookAccessor(prototype, `client${side}`, 'get', readBox, Element.prototype);
+  }
+  hook(prototype, 'getBoundingClientRect', readBox);
+}
+
+/** Scripts that the browser fetched but would not run: a wrong type, or a failed integrity check. @type {string[]} */
+const rejectedScripts = [];
+
+listen(window, 'error', (event) => {
+  const { target } = event;
+  if (target.localName === 'script' && target.src) rejectedScripts.push(target.src);
+  // A player would otherwise write "this video could not be loaded" into the snapshot.
+  if (SETTINGS.mute_media && ['video', 'audio', 'source'].includes(target.localName)) event.stopImmediatePropagation();
+});

@@ -1,0 +1,128 @@
+// Judges whether the document is getting anywhere, and joins the parts of this folder to the step.
+
+/** How far the clock may run ahead while the page says that it is not ready. Real time follows. */
+const MOST_UNREADY_MS = 120_000;
+/** Polling that changes nothing may cost this much real time beyond the horizon. */
+const POLLING_MS = 3000;
+const BUSY_SIGNS = '[aria-busy=true], [role=progressbar], progress, [class*=spinner i], [class*=skeleton i]';
+const ONLY_LOADING = /^\W*(loading|please wait)?\W*$/i;
+
+const progress = { text: '', most: 0, growth: 0, changedAt: 0, wasUnready: false, ready: false };
+
+/** @returns {boolean | null} */
+function readyFlag() {
+  const flag = realm.prerenderReady;
+  progress.wasUnready ||= flag === false;
+  return typeof flag === 'boolean' && isTop ? flag : null;
+}
+
+const isThin = () => shownText(SETTINGS.thin_chars).length < SETTINGS.thin_chars;
+const looksBusy = () => isThin() || findInDocument(BUSY_SIGNS).values().some((/** @type {Element} */ sign) => isRendered(sign));
+
+/** True if there is more text than ever before, which clocks and carousels soon stop achieving. */
+function textGrew() {
+  const text = allText();
+  if (text === progress.text) return false;
+  progress.text = text;
+  progress.changedAt = realNow();
+  clock.effort = 0;
+  if (text.length <= progress.most) return false;
+  progress.most = text.length;
+  progress.growth++;
+  return true;
+}
+
+let reviewedGrowth = 0;
+let reviewedAnimations = 0;
+let abandoned = false;
+const isLoaded = () => abandoned || document.readyState === 'complete';
+
+surface.review = ({ owed, answered, abandon }) => {
+  if (abandon && !abandoned && document.readyState !== 'complete') announce(window, 'load');
+  abandoned ||= !!abandon;
+  textGrew();
+  const grew = progress.growth > reviewedGrowth;
+  const animated = drawing.animationRounds > reviewedAnimations;
+  if (grew && clock.spent < MOST_PROGRESS_MS && progress.growth < 200) drawing.animationRounds = 0;
+  reviewedGrowth = progress.growth;
+  reviewedAnimations = drawing.animationRounds;
+
+  const flag = readyFlag();
+  if (flag === false) {
+    if (clock.horizon < MOST_UNREADY_MS) setHorizon(MOST_UNREADY_MS);
+    progress.ready = false;
+    return;
+  }
+  if (!progress.ready && (flag ? progress.wasUnready || !isThin() : clock.horizon === MOST_UNREADY_MS)) {
+    progress.ready = true;
+    setHorizon(clock.spent + LEEWAY_MS);
+  }
+  const polling = answered && clock.spent > 0 && realNow() - progress.changedAt < POLLING_MS && looksBusy();
+  let earned = 0;
+  if (owed) earned = 2 * SETTINGS.horizon_ms;
+  else if (grew || animated || polling) earned = SETTINGS.horizon_ms;
+  if (progress.ready) earned = smaller(earned, lazy.rounds ? LATER_REVEAL_MS : 0);
+  extendReach(smaller(earned, MOST_PROGRESS_MS - clock.spent));
+  // With nothing to show, nothing is lost by looking further.
+  const stuck = !progress.ready && !nextTimer() && timers.size > 0 && clock.horizon < MOST_PROGRESS_MS;
+  if (stuck && isTop && ONLY_LOADING.test(shownText(20))) {
+    const soonest = [...timers.values()].reduce((at, timer) => smaller(at, timer.at), Infinity);
+    if (soonest <= MOST_PROGRESS_MS) setHorizon(soonest + BRIEF_MS);
+  }
+};
+
+surface.catchUp = fakeImageLoads;
+surface.blocked = () => needsImages || !isLoaded();
+surface.explore = exploreLazyContent;
+surface.mayEnd = () => readyFlag() !== false;
+surface.prepareJump = () => {
+  drawing.wanted = finishAnimations() || noticeResizes();
+  const timer = nextTimer();
+  if (isTop && timer && timer.delay >= 1000) noteHurry();
+  return drawing.wanted;
+};
+surface.facts = (idle) => {
+  const frame = drawing.wanted || (!journey && noticeResizes());
+  drawing.wanted = false;
+  if (!idle) textGrew();
+  return {
+    frame,
+    ready: readyFlag(),
+    wasUnready: progress.wasUnready,
+    loaded: isLoaded(),
+    thin: idle ? null : isThin(),
+    growth: progress.growth,
+    skew: clock.skew,
+    needsImages,
+  };
+};
+
+// Registering would spoil the tab and download a whole offline copy. A first visit is never served by the worker, so
+// the page gets a registration that stays empty.
+onFirstUse(navigator, 'serviceWorker', () => {
+  const registration = Object.assign(new EventTarget(), {
+    scope: `${location.origin}/`,
+    installing: null,
+    waiting: null,
+    active: null,
+    update: async () => {},
+    unregister: async () => true,
+    pushManager: { getSubscription: async () => null },
+  });
+  hook(ServiceWorkerContainer.prototype, 'register', () => OwnPromise.resolve(registration));
+  hookAccessor(ServiceWorkerContainer.prototype, 'ready', 'get', () => OwnPromise.resolve(registration));
+});
+
+const setWindowName = /** @type {Function} */ (describe(window, 'name')?.set);
+
+/** @param {Parameters<typeof serialize>[0]} options */
+agent.capture = (options) => {
+  keepRevealed();
+  return { ...serialize(options), url: location.href, thin: isThin(), rejectedScripts };
+};
+
+/** Called when the render is over and scripts are off. False if the tab must not be used again. */
+agent.leave = () => {
+  invoke(setWindowName, window, ['']);
+  return wipeable;
+};
