@@ -199,6 +199,24 @@ function selectIn(roots, selector) {
 }
 
 /**
+ * The matches of each selector in turn. The browser has a fast path for a lone selector, which
+ * makes this some ten times cheaper than one query with a list.
+ * @param {Node[]} roots
+ * @param {string[]} selectors
+ */
+function selectEach(roots, selectors) {
+  /** @type {Element[]} */
+  const found = [];
+  for (const root of roots) {
+    for (const selector of selectors) {
+      const list = queryList(root, selector);
+      for (let i = 0, count = list.length; i < count; i++) found.push(list[i]);
+    }
+  }
+  return found;
+}
+
+/**
  * Adds a word to a space-separated attribute.
  * @param {Element} element
  * @param {string} attribute

@@ -13,7 +13,7 @@ const FORGERY_TOKEN =
  */
 function writeFormState(tree) {
   // A copied input or textarea has the original's state, without the accessors frameworks put on it.
-  for (const element of selectAll(tree.copy, "input, textarea")) {
+  for (const element of selectEach([tree.copy], ["input", "textarea"])) {
     if (dom.namespace(element) !== HTML_NAMESPACE) continue;
     const field = /** @type {HTMLInputElement} */ (element);
     if (field.type === "checkbox" || field.type === "radio") {

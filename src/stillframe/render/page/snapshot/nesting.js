@@ -15,8 +15,9 @@ const EARLY_CLOSINGS = [
   ["p", CLOSES_PARAGRAPH, "button"],
   ["a", "a", "svg"],
   ["button", "button", "applet"],
-  ["li", "li", "ul,ol,menu"],
-  ["dd,dt", "dd,dt", "dl"],
+  ["li", "li:not(ul > *, ol > *)", "ul,ol,menu"],
+  ["dd", "dd,dt", "dl"],
+  ["dt", "dd,dt", "dl"],
 ];
 
 /** What a div needs to pass for the element it replaces. */
@@ -42,14 +43,13 @@ function repairNesting(draft, root) {
   // The parser ignores a form inside a form, wherever it is.
   for (const form of selectAll(root, "form form")) replaceWithDiv(draft, form);
   for (const [outer, closers, shields] of EARLY_CLOSINGS) {
-    for (const element of selectAll(root, `:is(${outer}):has(${closers})`)) {
-      for (const inner of selectAll(element, closers)) {
-        const nearest = dom.closest(/** @type {Element} */ (dom.parent(inner)), `${outer},${shields},${PARSER_SCOPES}`);
-        if (nearest === element && dom.namespace(element) === HTML_NAMESPACE) shield(draft, inner);
-      }
+    for (const inner of selectAll(root, `${outer} :is(${closers})`)) {
+      const nearest = dom.closest(/** @type {Element} */ (dom.parent(inner)), `${outer},${shields},${PARSER_SCOPES}`);
+      if (nearest && dom.name(nearest) === outer && dom.namespace(nearest) === HTML_NAMESPACE) shield(draft, inner);
     }
   }
-  for (const heading of selectAll(root, `:is(${HEADINGS}) > :is(${HEADINGS})`)) shield(draft, heading);
+  const nestedHeadings = HEADINGS.split(",").map((name) => `${name} > :is(${HEADINGS})`);
+  for (const heading of selectEach([root], nestedHeadings)) shield(draft, heading);
   // Neither is shown in the page. Parsed, one would end the head and the other the drawing.
   const head = dom.type(root) === 1 ? draft.head() : null;
   if (head) {
@@ -90,32 +90,38 @@ function wrapIn(draft, wrapper, element) {
  */
 function repairTables(draft, root) {
   const partsSelector = `table,caption,colgroup,col,${ROW_GROUPS},tr,td,th`;
-  const parts = selectAll(root, partsSelector);
-  if (!parts.length) return;
+  if (!["table", "tr", "td"].some((name) => queryList(root, name).length)) return;
   /** @type {Element | undefined} */
   let group;
   for (const row of selectAll(root, "table > tr")) {
     if (group && row.previousElementSibling === group) dom.appendChild(group, row);
     else wrapIn(draft, (group = draft.create("tbody")), row);
   }
-  const strays =
-    `table > :not(caption,colgroup,col,${ROW_GROUPS},${ALLOWED_ANYWHERE}),` +
-    `:is(${ROW_GROUPS}) > :not(tr,${ALLOWED_ANYWHERE}), tr > :not(td,th,${ALLOWED_ANYWHERE})`;
+  const strays = [
+    `table > :not(caption,colgroup,col,${ROW_GROUPS},${ALLOWED_ANYWHERE})`,
+    ...ROW_GROUPS.split(",").map((name) => `${name} > :not(tr,${ALLOWED_ANYWHERE})`),
+    `tr > :not(td,th,${ALLOWED_ANYWHERE})`,
+  ];
   /** @type {Set<Element | null>} */
   const broken = new dom.Set();
-  for (const stray of selectAll(root, strays)) {
+  for (const stray of selectEach([root], strays)) {
     // An empty marker that the parser moves out is not worth the table's meaning.
     if (trimSpace(dom.text(stray)) || dom.matches(stray, ":has(*)")) {
       broken.add(dom.closest(/** @type {Element} */ (dom.parent(stray)), "table"));
     }
   }
-  const orphans =
-    `:is(td,th):not(tr > *), tr:not(:is(${ROW_GROUPS}) > *), :is(caption,colgroup,${ROW_GROUPS}):not(table > *)`;
-  if (!broken.size && !queryList(root, orphans).length) return;
-  const doomed = selectAll(root, partsSelector).filter((part) => broken.has(dom.closest(part, "table")));
-  for (const part of doomed) replaceWithDiv(draft, part);
-  // Replacing a row orphans its cells in turn.
-  for (let found; (found = selectAll(root, orphans)).length; ) for (const part of found) replaceWithDiv(draft, part);
+  if (broken.size) {
+    const doomed = selectAll(root, partsSelector).filter((part) => broken.has(dom.closest(part, "table")));
+    for (const part of doomed) replaceWithDiv(draft, part);
+  }
+  // From the outside in, since replacing a row orphans its cells.
+  const orphans = [
+    ...`caption,${ROW_GROUPS}`.split(",").map((name) => `${name}:not(table > *)`),
+    `tr:not(:is(${ROW_GROUPS}) > *)`,
+    "td:not(tr > *)",
+    "th:not(tr > *)",
+  ];
+  for (const selector of orphans) for (const part of selectAll(root, selector)) replaceWithDiv(draft, part);
 }
 
 /**

@@ -8,12 +8,17 @@ const CONSENT_IDS =
   "cookiescript_injected cookiescript_injected_wrapper cookiescript_badge cookie-law-info-bar " +
   "cookie-law-info-again cmplz-cookiebanner-container cmplz-manage-consent BorlabsCookieBox " +
   "axeptio_overlay tarteaucitronRoot hs-eu-cookie-confirmation cookie-information-template-wrapper " +
-  "shopify-pc__banner termly-code-snippet-support transcend-consent-manager lanyard_root cc-main " +
+  "shopify-pc__banner termly-code-snippet-support transcend-consent-manager lanyard_root " +
   "moove_gdpr_cookie_info_bar ccc-overlay cookiefirst-root pandectes-banner";
 const CONSENT_CLASSES =
   "osano-cm-window cky-consent-container cky-overlay cky-modal cky-btn-revisit-wrapper fc-consent-root " +
   "truste_overlay truste_box_overlay qc-cmp2-container cookiefirst-root evidon-banner";
-const CONSENT_SHAPES = "div[id^=sp_message_container_], .cc-window[role=dialog], #klaro > .klaro";
+const CONSENT_SHAPES = [
+  "body > [id^=sp_message_container_]",
+  ".cc-window[role=dialog]",
+  "#klaro > .klaro",
+  "#cc-main > .cm-wrapper",
+];
 const CHAT_IDS =
   "intercom-container intercom-frame hubspot-messages-iframe-container drift-widget-container " +
   "drift-frame-controller drift-frame-chat crisp-chatbox tidio-chat chat-widget-container fc_frame " +
@@ -39,8 +44,6 @@ function removeOverlays(draft, vendors) {
     locked = true;
   }
   if (vendors) {
-    // A list of this length costs a selector match for each entry and element; the live document
-    // answers a lone id from its index.
     const { consent, chat } = findOverlays();
     for (const overlay of [...consent, ...chat]) {
       const copy = draft.copyOf(overlay);
@@ -51,6 +54,7 @@ function removeOverlays(draft, vendors) {
   if (locked) for (const element of selectIn([draft.root], "html, body")) unlockScrolling(draft, element);
 }
 
+/** Looks in the live document, which has an index of its ids. */
 function findOverlays() {
   /** @type {(ids: string, classes: string) => Element[]} */
   const find = (ids, classes) => {
@@ -59,10 +63,10 @@ function findOverlays() {
       const element = dom.byId(document, id);
       if (element) found.push(element);
     }
-    return found.concat(selectAll(document, `.${splitWords(classes).join(",.")}`));
+    return found.concat(selectEach([document], splitWords(classes).map((name) => `.${name}`)));
   };
   return {
-    consent: find(CONSENT_IDS, CONSENT_CLASSES).concat(selectAll(document, CONSENT_SHAPES)),
+    consent: find(CONSENT_IDS, CONSENT_CLASSES).concat(selectEach([document], CONSENT_SHAPES)),
     chat: find(CHAT_IDS, CHAT_CLASSES),
   };
 }

@@ -5,7 +5,7 @@
  * @param {Node[]} roots
  */
 function protectRawText(draft, roots) {
-  for (const element of selectIn(roots, "style, script, noscript, iframe, xmp, noembed, noframes, pre, textarea, listing")) {
+  for (const element of selectEach(roots, splitWords("style script noscript iframe xmp noembed noframes pre textarea listing"))) {
     if (dom.namespace(element) !== HTML_NAMESPACE) continue;
     const name = dom.name(element);
     if (name === "pre" || name === "textarea" || name === "listing") {

@@ -2,15 +2,14 @@
 
 const EXECUTABLE_TYPE =
   /^\s*(|module|importmap|speculationrules|text\/(jscript|livescript)|(text|application)\/(x-)?(java|ecma)script(1\.\d)?\s*(;.*)?)\s*$/i;
-const SCRIPT_LOADERS =
-  "script, link[rel~=modulepreload i], link[as=script i], link[as=worker i], link[rel~=import i]";
+const SCRIPT_LINKS = "link:is([rel~=modulepreload i], [as=script i], [as=worker i], [rel~=import i])";
 const URL_ATTRIBUTES = ["href", "xlink:href", "src", "action", "formaction", "data", "to", "from", "values"];
 // Handlers that work as attributes but are not properties, here or on this kind of device.
 const UNLISTED_HANDLER = /^on(focus(in|out)$|touch|gesture|pointer|webkit|moz|ms[a-z]{4})/;
 
 /** @param {Node[]} roots */
 function removeScriptElements(roots) {
-  for (const element of selectIn(roots, SCRIPT_LOADERS)) {
+  for (const element of selectEach(roots, ["script", SCRIPT_LINKS])) {
     if (dom.name(element) === "link" || EXECUTABLE_TYPE.test(dom.get(element, "type") ?? "")) {
       dom.remove(element);
     }

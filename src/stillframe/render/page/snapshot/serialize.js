@@ -73,7 +73,7 @@ function countText(body) {
   /** @type {(node: Node) => string} */
   const textOf = (node) => {
     let shadows = "";
-    for (const element of selectAll(node, "script, style, template, noscript")) {
+    for (const element of selectEach([node], ["script", "style", "template", "noscript"])) {
       const { content } = /** @type {HTMLTemplateElement} */ (element);
       if (content && dom.get(element, "shadowrootmode")) shadows += ` ${textOf(content)}`;
       dom.remove(element);
