@@ -1,21 +1,17 @@
 """Every setting, with its type and default."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, field
 
-Positive = Annotated[int, Meta(gt=0)]
-Count = Annotated[int, Meta(ge=0)]
+from stillframe.config.base import Count, Positive, Secret, Section, Text
+
 Side = Annotated[int, Meta(gt=0, le=16_384)]
 
 ResourceType = Literal[
     "image", "media", "font", "stylesheet", "script", "xhr", "fetch", "eventsource", "websocket", "texttrack",
     "prefetch", "manifest", "ping", "other",
 ]  # fmt: skip
-
-
-class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    pass
 
 
 class Viewport(Section, frozen=True, kw_only=True):
@@ -42,7 +38,7 @@ def _default_devices() -> dict[str, Device]:
 
 class Block(Section, frozen=True, kw_only=True):
     resource_types: tuple[ResourceType, ...] = ("image", "media")
-    url_patterns: tuple[Annotated[str, Meta(min_length=1)], ...] = ()
+    url_patterns: tuple[Text, ...] = ()
     trackers: bool = True
 
 
@@ -86,10 +82,16 @@ class PostProcess(Section, frozen=True, kw_only=True):
 
 
 class Network(Section, frozen=True, kw_only=True):
-    http_proxy: str | None = None
-    https_proxy: str | None = None
+    http_proxy: Secret | None = None
+    https_proxy: Secret | None = None
     no_proxy: str = ""
     ca_file: str | None = None
+
+
+class Override(Section, frozen=True, kw_only=True):
+    host: Text | None = None
+    path_pattern: str | None = None
+    config: dict[str, Any]
 
 
 class Config(Section, frozen=True, kw_only=True):
@@ -102,6 +104,7 @@ class Config(Section, frozen=True, kw_only=True):
     post_process: PostProcess = PostProcess()
     incognito_pages: bool = False
 
+    overrides: tuple[Override, ...] = ()
     allow: tuple[str, ...] = ()
     network: Network = Network()
     host_resolver_rules: dict[str, str] = field(default_factory=dict)
@@ -112,3 +115,7 @@ class Config(Section, frozen=True, kw_only=True):
     browser_expiration_threshold: Positive = 2_000
     chrome_path: str | None = None
     sandbox: bool = True
+
+
+PER_RENDER = frozenset(Config.__struct_fields__[: Config.__struct_fields__.index("overrides")])
+"""The settings before `overrides` may differ from one render to the next."""

@@ -173,9 +173,7 @@ class Page:
             snapshot.status = 504
             snapshot.headers.pop("location", None)
         elif not self._late:
-            for request in self._traffic.unanswered():
-                if request.kind != "Script" and request.endpoint not in self._lore.long_polls:
-                    self._lore.long_polls[request.endpoint] = True
+            self._traffic.remember_long_polls()
 
     def _frame_navigated(self, event: Json) -> None:
         frame = event["frame"]

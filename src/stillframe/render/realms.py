@@ -31,7 +31,8 @@ class Realms:
         self._traffic = traffic
         self._realms: dict[object, _Realm] = {}
         self._workers_met = 0
-        self._workers_due: float | None = None
+        self._workers_due = 0.0
+        self._events = -1
         self._frames_watched = False
         self._frames_left_s = config.settle.third_party_ms / 1000
 
@@ -44,16 +45,14 @@ class Realms:
         }
 
     @property
-    def are_absent(self) -> bool:
-        return not self._realms
+    def exist(self) -> bool:
+        return bool(self._realms)
 
     def are_starting(self, workers: int) -> bool:
         """Whether the page has made workers that have not shown up yet."""
-        if workers <= self._workers_met:
-            self._workers_due = None
-            return False
-        self._workers_due = self._workers_due or time.monotonic() + _WORKER_START_S
-        return time.monotonic() < self._workers_due
+        if workers <= self._workers_met or self._events != self._traffic.events:
+            self._events, self._workers_due = self._traffic.events, time.monotonic() + _WORKER_START_S
+        return workers > self._workers_met and time.monotonic() < self._workers_due
 
     async def step(self, *, calm: bool) -> bool:
         """Move each realm on. True if all are done and none has stirred since the last time."""
@@ -89,17 +88,24 @@ class Realms:
         session = self._tab.browser.connection.session(event["sessionId"])
         if event["targetInfo"]["type"] == "worker":
             session.listeners = self._traffic.listeners() | {
+                "Debugger.paused": lambda event: self._equip(session),
                 "Target.attachedToTarget": self._attached,
                 "Target.detachedFromTarget": self._tab.browser.target_detached,
             }
             session.send("Network.enable", WATCH_NETWORK)
             session.send("Target.setAutoAttach", AUTO_ATTACH)
-            session.send("Runtime.evaluate", {"expression": worker_script(self._config)})
-            self._realms[session.id] = _Realm(session, None)
-            self._workers_met += 1
+            # While it waits for us, a worker lacks most of its globals. They are there just before its first script.
+            session.send("Debugger.enable")
+            session.send("Debugger.setInstrumentationBreakpoint", {"instrumentation": "beforeScriptExecution"})
             self._traffic.forget(event["targetInfo"]["targetId"])
         self._tab.adopt(session)
         session.send("Runtime.runIfWaitingForDebugger")
+
+    def _equip(self, worker: Session) -> None:
+        worker.send("Runtime.evaluate", {"expression": worker_script(self._config), "disableBreaks": True})
+        worker.send("Debugger.disable")
+        self._realms[worker.id] = _Realm(worker, None)
+        self._workers_met += 1
 
     def _watch_frames(self, event: Json) -> None:
         # The Runtime domain makes every console message and exception dearer, so it waits for the first subframe.

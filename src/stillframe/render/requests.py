@@ -7,6 +7,7 @@ DATA_KINDS = frozenset({"XHR", "Fetch"})
 STREAM_KINDS = frozenset({"EventSource", "WebSocket"})
 
 _ATTEMPT_MARKS = re.compile(r"(?<=[?&])(?:(?:_|t|ts|cb|r|attempt|retry|try)=[^&]*|[^&=]*=(?:\d{10,}|0\.\d{6,}))(?:&|$)")
+_SESSION_IDS = re.compile(r"(?<==)(?=[\w-]{0,64}\d)[\w-]{12,}")
 
 
 @dataclass(slots=True, eq=False)
@@ -46,6 +47,11 @@ class Request:
         if self.kind == "Script":
             return self.endpoint
         return f"{self.method} {_ATTEMPT_MARKS.sub('', self.url).rstrip('?&')} {self.body}"
+
+    @property
+    def poll_key(self) -> str:
+        """Equal for the same long poll on another visit, which has another session id."""
+        return _SESSION_IDS.sub("", self.question)[:2000]
 
     @property
     def fault(self) -> str | None:

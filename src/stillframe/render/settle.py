@@ -89,7 +89,9 @@ class Settler:
             report = await self._step(orders)
             workers = report.get("workers", 0)
             unchanged = events == traffic.events and not report.get("frame")
-            if report.get("done") and unchanged and (report["activity"] == activity or self._realms.are_absent):
+            # What this step sent to a worker or a frame has not been answered yet.
+            alone = report.get("activity") == activity or not (workers or self._realms.exist)
+            if report.get("done") and unchanged and alone and not self._realms.are_starting(workers):
                 return
             if report.get("loaded", True) or not unchanged:
                 unloaded_since = math.inf

@@ -83,11 +83,11 @@ class Traffic:
     def dismiss(self, urls: list[str]) -> None:
         """Stop waiting for beacons, and for bodies that nobody reads."""
         for request in self.open.values():
-            if request.kind == "Fetch" and not request.dismissed:
-                unheeded = request.url in urls
-                if unheeded and not request.status and request.method != "GET":
-                    request.kind = "Ping"
-                request.awaits_reply = not (unheeded and request.status)
+            unheeded = request.url in urls
+            if request.kind == "Fetch" and request.status:
+                request.awaits_reply = not unheeded
+            elif unheeded and (request.kind == "Script" or request.method != "GET"):
+                request.kind = "Ping"
 
     def forget(self, request_id: str) -> None:
         self._end(request_id)
@@ -112,6 +112,13 @@ class Traffic:
             needed = request.kind == "Script" or (request.kind in DATA_KINDS and request.awaits_reply)
             if needed and not request.dismissed and not request.routine and self.is_first_party(request):
                 yield request
+
+    def remember_long_polls(self) -> None:
+        """Only a full wait teaches this, so that the memory runs out and is checked again."""
+        since = time.monotonic() - self._config.settle.long_poll_ms / 1000
+        for request in self.unanswered():
+            if request.kind in DATA_KINDS and not request.status and request.started <= since + 0.01:
+                self._lore.long_polls[request.poll_key] = True
 
     def holders(self) -> Iterator[tuple[Request, float]]:
         """Each open request, and until when it holds the render."""
@@ -141,7 +148,7 @@ class Traffic:
             return self._last_news + (patience if self.thin else min(patience, _ROUTINE_S))
         if self.thin and request.kind != "Stylesheet" and (not request.status or request.kind == "Script"):
             return math.inf
-        if not self._patient and not request.status and request.endpoint in self._lore.long_polls:
+        if not self._patient and not request.status and request.poll_key in self._lore.long_polls:
             return request.started + _KNOWN_LONG_POLL_S
         return max(self._last_news, request.heard) + patience
 
@@ -191,7 +198,9 @@ class Traffic:
             if request.media_type == "text/event-stream":
                 request.kind = "EventSource"
             elif request.kind in DATA_KINDS:
-                self._lore.long_polls.pop(request.endpoint, None)
+                self._lore.long_polls.pop(request.poll_key, None)
+                self.answers += 1
+                self._repeats.update((request.endpoint, request.question))
             self._judge(request)
             self._note(request)
 
@@ -220,12 +229,7 @@ class Traffic:
 
     def _finished(self, event: Json) -> None:
         if request := self._end(event["requestId"]):
-            if request.kind in DATA_KINDS:
-                self.answers += 1
-                self._repeats.update((request.endpoint, request.question))
-            if not request.fault and self._failures:
-                self._failures.pop(request.question, None)
-                self._failures.pop(request.endpoint, None)
+            self._judge(request)
 
     def failed(self, event: Json) -> None:
         if not (request := self._end(event["requestId"])):
@@ -248,6 +252,9 @@ class Traffic:
     def _judge(self, request: Request) -> None:
         if request.fault and len(self._failures) < MAX_REQUESTS:
             self._failures[request.question] = request
+        elif self._failures and request.status and request.ended and not request.fault:
+            self._failures.pop(request.question, None)
+            self._failures.pop(request.endpoint, None)
 
     def _end(self, key: str) -> Request | None:
         if request := self.open.pop(key, None):

@@ -96,10 +96,13 @@ function intruders() {
   const before = honestLayers;
   if (!before) return [];
   const MOST_CHARS = 800;
+  const POP_UP_SIGNS = 'dialog, [role*=dialog], [aria-modal=true], [class*=modal i], [class*=popup i], [type=email]';
   return coveringLayers().filter((layer) => {
     if (before.some((known) => known.contains(layer) || layer.contains(known))) return false;
     if (layer.closest('main') === layer || layer.querySelector('main, article, nav')) return false;
     const own = shownText(MOST_CHARS, layer).length;
-    return own < MOST_CHARS && shownText(2 * MOST_CHARS).length > own + 10;
+    const covered = shownText(2 * MOST_CHARS).length - own;
+    const saysSo = layer.matches(POP_UP_SIGNS) || layer.querySelector(POP_UP_SIGNS);
+    return own < MOST_CHARS && covered > (saysSo ? 10 : own);
   });
 }

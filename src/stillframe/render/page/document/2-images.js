@@ -10,10 +10,34 @@ const loadedSources = new OwnWeakMap();
 const looseImages = new OwnSet();
 /** @type {WeakSet<EventTarget>} */
 const errorWatchers = new OwnWeakSet();
+/** @type {Set<Element>} */
+const measured = new OwnSet();
+const PIXELS = '[style*=px]';
 const attributeIn = borrow(Element.prototype, 'getAttribute');
 
 /** @param {HTMLImageElement} image */
-const sourceOf = (image) => attributeIn(image, 'src') || attributeIn(image, 'srcset') || '';
+function sourceOf(image) {
+  const own = attributeIn(image, 'src') || attributeIn(image, 'srcset');
+  const picture = own ? null : image.closest('picture');
+  return own || picture?.querySelector('source')?.srcset || '';
+}
+
+/** @param {HTMLImageElement} image */
+function sizeIsUnknown(image) {
+  const source = sourceOf(image);
+  return !!source && !source.startsWith('data:') && !(attributeIn(image, 'width') && attributeIn(image, 'height'));
+}
+
+/** Whether the page measured something that an image would have stretched, and wrote a size down next to it. */
+function laidOutByImages() {
+  for (const element of measured) {
+    if (!element.isConnected || element === pageBody() || element === document.documentElement) continue;
+    const images = element instanceof HTMLImageElement ? [element] : [...element.querySelectorAll('img')];
+    const around = element.parentElement ?? element;
+    if (images.some(sizeIsUnknown) && (around.matches(PIXELS) || around.querySelector(PIXELS))) return true;
+  }
+  return false;
+}
 
 /** @param {HTMLImageElement} image */
 function hasFallback(image) {
@@ -61,18 +85,25 @@ if (SETTINGS.fake_images) {
     return invoke(native, image, []);
   };
   /** @type {Parameters<typeof hook>[2]} */
-  const readBox = (native, image) => {
-    const sized = attributeIn(image, 'width') && attributeIn(image, 'height');
-    needsImages ||= !sized && !!sourceOf(image) && !sourceOf(image).startsWith('data:');
+  const readSize = (native, image) => {
+    needsImages ||= sizeIsUnknown(image);
     return invoke(native, image, []);
+  };
+  /** @type {Parameters<typeof hook>[2]} */
+  const readBox = (native, element) => {
+    measured.add(element);
+    return invoke(native, element, []);
   };
   for (const side of ['Width', 'Height']) {
     hookAccessor(prototype, `natural${side}`, 'get', readNaturalSize);
-    hookAccessor(prototype, side.toLowerCase(), 'get', readBox);
-    hookAccessor(prototype, `offset${side}`, 'get', readBox, HTMLElement.prototype);
-    hookAccessor(prototype, `client${side}`, 'get', readBox, Element.prototype);
+    hookAccessor(prototype, side.toLowerCase(), 'get', readSize);
+    hookAccessor(prototype, `offset${side}`, 'get', readSize, HTMLElement.prototype);
+    hookAccessor(prototype, `client${side}`, 'get', readSize, Element.prototype);
   }
-  hook(prototype, 'getBoundingClientRect', readBox);
+  hookAccessor(HTMLElement.prototype, 'offsetHeight', 'get', readBox);
+  hookAccessor(Element.prototype, 'clientHeight', 'get', readBox);
+  hookAccessor(Element.prototype, 'scrollHeight', 'get', readBox);
+  hook(Element.prototype, 'getBoundingClientRect', readBox);
 }
 
 /** Scripts that the browser fetched but would not run: a wrong type, or a failed integrity check. @type {string[]} */

@@ -8,12 +8,20 @@ const animationsInDocument = borrow(Document.prototype, 'getAnimations').bind(nu
 const realFrame = requestAnimationFrame.bind(window);
 /** The size that each observed element had at the last frame. @type {Map<Element, string>} */
 const observedSizes = new OwnMap();
-const drawing = { wanted: false, animationRounds: 0, resizeFrames: 0 };
+const drawing = { wanted: false, eventsDue: false, animationRounds: 0, resizeFrames: 0 };
 
 hook(ResizeObserver.prototype, 'observe', (native, observer, args) => {
   invoke(native, observer, args);
   observedSizes.set(args[0], '');
 });
+
+/** @type {Parameters<typeof hook>[2]} */
+function expectAnimationEvent(native, self, args) {
+  drawing.eventsDue = true;
+  return invoke(native, self, args);
+}
+hook(Element.prototype, 'animate', expectAnimationEvent);
+for (const name of ['play', 'finish', 'cancel']) hook(Animation.prototype, name, expectAnimationEvent);
 
 /** Transitions start only between two resolved styles, and listing animations resolves them without a layout. */
 clock.beforeWaking = animationsInDocument;
@@ -31,7 +39,7 @@ function noticeResizes() {
   return resized;
 }
 
-/** Ends the animations that would end within the horizon. True if there were any. */
+/** Ends the animations that would end within the horizon. True if any has an event to fire. */
 function finishAnimations() {
   if (SETTINGS.real_time || drawing.animationRounds >= MOST_ANIMATION_ROUNDS) return false;
   /** @type {Animation[]} */
@@ -43,8 +51,10 @@ function finishAnimations() {
     return typeof end === 'number' && end / Math.abs(animation.playbackRate) <= SETTINGS.horizon_ms;
   });
   for (const animation of ending) animation.finish();
-  if (ending.length) drawing.animationRounds++;
-  return ending.length > 0;
+  const due = drawing.eventsDue;
+  drawing.eventsDue = false;
+  if (due) drawing.animationRounds++;
+  return due;
 }
 
 // A view transition calls back only after a frame, and then holds rendering; the end result is the same without it.

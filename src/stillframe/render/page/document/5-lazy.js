@@ -2,6 +2,7 @@
 
 /** Page time spent at each scroll position, enough for the usual throttles. */
 const DWELL_MS = 260;
+const SKIP_CHANGE = 'contentvisibilityautostatechange';
 const MOST_STOPS = 100;
 const FIRST_REVEAL_MS = 3000;
 const LATER_REVEAL_MS = 1100;
@@ -17,11 +18,14 @@ let journey = null;
 let homeward = null;
 /** @type {MutationRecord[]} */
 const homewardChanges = [];
-const lazy = { rounds: 0, away: false };
+const lazy = { rounds: 0, away: false, heedsSkipping: false };
+/** @type {WeakSet<Element>} */
+const unskipped = new OwnWeakSet();
 
 hook(EventTarget.prototype, 'addEventListener', (native, target, args) => {
   const type = args[0];
   if (type === 'scroll' || type === 'scrollend') scrollListeners.add(target ?? window);
+  else if (type === SKIP_CHANGE) lazy.heedsSkipping = true;
   else if (type === 'error' && target?.localName === 'img') errorWatchers.add(target);
   return invoke(native, target, args);
 });
@@ -54,12 +58,23 @@ function scrollAndTell(scroller, top) {
   extendReach(LATER_REVEAL_MS);
 }
 
+/** Tells each `content-visibility: auto` section that it is no longer skipped. */
+function unskipSections() {
+  const all = lazy.heedsSkipping ? findEverywhere('*') : [];
+  const sections = all.filter((element) => !unskipped.has(element) && styleOf(element).contentVisibility === 'auto');
+  for (const section of sections) {
+    unskipped.add(section);
+    section.dispatchEvent(new ContentVisibilityAutoStateChangeEvent(SKIP_CHANGE, { skipped: false, bubbles: true }));
+  }
+  return sections.length > 0;
+}
+
 /** Each `yield` lets the page react. */
 function* travel() {
   const scrollers = heededScrollers().filter((box) => box.scrollHeight - box.clientHeight > (scrolledTo.get(box) ?? 0) + 1);
-  if (!scrollers.length && !watched.size) return;
+  if (!scrollers.length && !watched.size && !lazy.heedsSkipping) return;
   noteHurry();
-  let moved = revealTargets();
+  let moved = [unskipSections(), revealTargets()].includes(true);
   if (moved) yield;
   for (const scroller of scrollers) {
     const end = scroller.scrollHeight - scroller.clientHeight;

@@ -74,7 +74,10 @@ surface.review = ({ owed, answered, abandon }) => {
 surface.catchUp = fakeImageLoads;
 surface.blocked = () => needsImages || !isLoaded();
 surface.explore = exploreLazyContent;
-surface.mayEnd = () => readyFlag() !== false;
+surface.mayEnd = () => {
+  needsImages ||= laidOutByImages();
+  return readyFlag() !== false;
+};
 surface.prepareJump = () => {
   drawing.wanted = finishAnimations() || noticeResizes();
   const timer = nextTimer();

@@ -258,6 +258,7 @@ function takeOverTime() {
   const { floor } = Math;
   const dateNow = () => floor(realDate() + clock.skew);
   hook(Performance.prototype, 'now', pageNow);
+  hookAccessor(Event.prototype, 'timeStamp', 'get', (native, event) => invoke(native, event, []) + clock.skew);
   hook(RealDate, 'now', dateNow);
   realm.Date = RealDate.prototype.constructor = new OwnProxy(RealDate, {
     apply: () => `${new RealDate(dateNow())}`,

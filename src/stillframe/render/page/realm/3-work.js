@@ -11,8 +11,8 @@ const openWork = new OwnSet();
 const unreported = new OwnSet();
 /** @type {Set<Response>} */
 const unreadResponses = new OwnSet();
-/** @type {string[]} */
-const beacons = [];
+/** Beacons, and scripts that finish loading out of the driver's sight. @type {Set<string>} */
+const unheeded = new OwnSet();
 /** Cleared by anything that outlives the document. */
 let wipeable = true;
 let workEnded = nothing;
@@ -95,21 +95,25 @@ function beginRequest() {
   return () => void unreported.delete(request);
 }
 
+/** @param {string} reference */
+function unheed(reference) {
+  const url = URL.parse(reference, realm.document?.baseURI ?? realm.location.href);
+  if (url) unheeded.add(url.href);
+}
+
 /** Chromium never finishes an uncacheable request whose body is not read. */
 function unheededUrls() {
   for (const response of unreadResponses) {
     if (response.bodyUsed || response.body?.locked !== false) unreadResponses.delete(response);
   }
-  return [...beacons, ...[...unreadResponses].map((response) => response.url)];
+  return [...unheeded, ...[...unreadResponses].map((response) => response.url)];
 }
 
 hook(realm, 'fetch', (native, self, args) => {
   const [resource, options] = args;
   const promise = invoke(native, self, args);
-  if (options?.keepalive ?? resource?.keepalive) {
-    const url = URL.parse(resource?.url ?? resource, realm.document?.baseURI ?? realm.location.href);
-    if (url && (options?.method ?? resource?.method ?? 'GET').toUpperCase() !== 'GET') beacons.push(url.href);
-  }
+  const writes = (options?.method ?? resource?.method ?? 'GET').toUpperCase() !== 'GET';
+  if (writes && (options?.keepalive ?? resource?.keepalive)) unheed(resource?.url ?? resource);
   const end = beginRequest();
   return whenSettled(promise, (response) => {
     end();
@@ -178,7 +182,6 @@ const workerEndings = new OwnWeakMap();
 hookConstructor(realm, 'Worker', (worker) => {
   let counted = 1;
   workers++;
-  beginRequest();
   const forget = () => {
     workers -= counted;
     counted = 0;
@@ -192,7 +195,8 @@ hook(realm.Worker?.prototype, 'terminate', (native, worker) => {
 });
 
 // The driver cannot see into a shared worker, so its first answer is awaited in real time.
-hookConstructor(realm, 'SharedWorker', (worker) => {
+hookConstructor(realm, 'SharedWorker', (worker, [url]) => {
+  unheed(url);
   wipeable = false;
   const end = beginWork(2000);
   listen(worker.port, 'message', end);

@@ -28,6 +28,7 @@ const surface = {
 };
 
 let reportedActivity = -1;
+let reportedWorkers = 0;
 
 /** Waits until every queued task has run, or until `deadline`. @param {number} deadline */
 async function drain(deadline) {
@@ -54,7 +55,7 @@ async function drive(orders) {
   let leeway = LEEWAY_MS;
   if (!(await drain(deadline))) return false;
   surface.review(orders);
-  while (!unreported.size && !surface.blocked()) {
+  while (!unreported.size && workers <= reportedWorkers && !surface.blocked()) {
     const timer = nextTimer();
     const dwelling = surface.dwellUntil > pageNow();
     if (timer && (!dwelling || timer.due <= surface.dwellUntil)) {
@@ -100,6 +101,7 @@ async function step(orders) {
     surface.catchUp();
   }
   unreported.clear();
+  reportedWorkers = workers;
   reportedActivity = clock.activity;
   return { done, activity: clock.activity, workers, unheeded: unheededUrls(), ...surface.facts(!!orders.idle) };
 }

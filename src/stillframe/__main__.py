@@ -1,0 +1,3 @@
+from stillframe.cli import main
+
+main()

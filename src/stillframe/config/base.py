@@ -1,0 +1,15 @@
+"""The building blocks of the schema."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+Positive = Annotated[int, Meta(gt=0)]
+Count = Annotated[int, Meta(ge=0)]
+Text = Annotated[str, Meta(min_length=1)]
+Secret = Annotated[str, Meta(extra_json_schema={"writeOnly": True})]
+"""Never shown by `stillframe config`."""
+
+
+class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A table of settings."""
