@@ -12,6 +12,7 @@ StillframeError
 │   ├── PageHung
 │   └── RenderLoop
 ├── Overloaded          too many renders are waiting
+├── StoreError          the store cannot be read or written for now
 └── BrowserError
     ├── LaunchError
     ├── BrowserLost
@@ -71,6 +72,10 @@ class RenderLoop(RenderError):
 
 class Overloaded(StillframeError):
     code = "overloaded"
+
+
+class StoreError(StillframeError):
+    code = "store"
 
 
 class BrowserError(StillframeError):

@@ -29,6 +29,7 @@ _FOREIGN: dict[str, tuple[str, Callable[[str], Any]]] = {
     "https_proxy": ("network.https_proxy", str),
     "NO_PROXY": ("network.no_proxy", str),
     "no_proxy": ("network.no_proxy", str),
+    "REDIS_URL": ("store.redis_url", str),
     "CHROME_PATH": ("chrome_path", str),
     "RENDER_TIMEOUT": ("navigation.render_budget_ms", _milliseconds),
 }
