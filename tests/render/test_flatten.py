@@ -99,7 +99,8 @@ CASES = {
         "body": "<p>page</p><x-a></x-a><x-b></x-b>",
         "css": "@keyframes tint { from, to { color: red } } p { animation: tint 1s infinite }",
         "x_a": "<style>@keyframes tint { from, to { color: teal } } b { animation: tint 1s infinite }</style><b>a</b>",
-        "x_b": "<style>@keyframes tint { from, to { color: blue } }</style><b style='animation: tint 1s infinite'>b</b>",
+        "x_b": "<style>@keyframes tint { from, to { color: blue } }</style>"
+        "<b style='animation: tint 1s infinite'>b</b>",
     },
     "svg geometry": {
         "body": "<x-a></x-a>",

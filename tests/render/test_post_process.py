@@ -131,7 +131,8 @@ async def test_pruning_agrees_with_the_browser_on_random_selectors(renderer, sit
     def tree(depth):
         tag = chance.choice(tags)
         inner = "".join(tree(depth - 1) for _ in range(chance.randint(1, 4))) if depth else "x"
-        return f"<{tag} class='c{chance.randrange(60)} k{chance.randrange(4)}' data-n={chance.randrange(30)}>{inner}</{tag}>"
+        classes = f"c{chance.randrange(60)} k{chance.randrange(4)}"
+        return f"<{tag} class='{classes}' data-n={chance.randrange(30)}>{inner}</{tag}>"
 
     def compound():
         names = [f".c{chance.randrange(70)}", f".k{chance.randrange(4)}", f"[data-n='{chance.randrange(35)}']"]

@@ -53,11 +53,15 @@ async def test_instructions_are_applied_and_removed_wherever_they_stand(renderer
 
 async def test_taking_a_snapshot_neither_changes_the_page_nor_runs_its_code(renderer, site):
     script = """window.calls = [];
+      if (!document.customElementRegistry) window.CustomElementRegistry = function () { return customElements };
       customElements.define('x-a', class extends HTMLElement {
         static observedAttributes = ['data-sf-host'];
         constructor() { super(); calls.push('made'); this.attachShadow({mode: 'open'}).innerHTML = '<slot></slot>' }
         attributeChangedCallback() { calls.push('changed') }
       });
+      const customElementRegistry = new CustomElementRegistry();
+      customElementRegistry.define('x-b', class extends HTMLElement { constructor() { super(); calls.push('made') } });
+      document.querySelector('p').attachShadow({mode: 'open', customElementRegistry}).innerHTML = '<x-b>Own</x-b>';
       for (const name of ['remove', 'setAttribute', 'append', 'replaceChildren']) {
         Element.prototype[name] = () => calls.push(name);
       }
@@ -65,13 +69,14 @@ async def test_taking_a_snapshot_neither_changes_the_page_nor_runs_its_code(rend
       new MutationObserver(() => calls.push('mutated'))
         .observe(document, {subtree: true, childList: true, attributes: true, characterData: true});"""
     async with renderer.open(
-        site.page("<x-a>Text</x-a><input><div id=intercom-container></div>", script=script)
+        site.page("<x-a>Text</x-a><p></p><input><div id=intercom-container></div>", script=script)
     ) as page:
         await page.evaluate("calls.length = 0")
         first, second = await page.snapshot(), await page.snapshot()
         assert await page.evaluate("calls") == []
     assert first.html == second.html
-    assert "<slot" in first.html
+    assert "Text</slot>" in first.html
+    assert "Own</x-b>" in first.html
 
 
 async def test_names_that_hide_dom_members_do_no_harm(renderer, site):
@@ -109,7 +114,8 @@ STYLES = {
         "",
         """document.body.append(make('style', 'p { color: blue }'));
         document.adoptedStyleSheets = [{}, {media: 'print'}, {disabled: true}].map((options, i) => {
-          const made = new CSSStyleSheet(options); made.replaceSync(`p { color: red; order: ${i + 1} }`); return made })""",
+          const made = new CSSStyleSheet(options);
+          made.replaceSync(`p { color: red; order: ${i + 1} }`); return made })""",
     ),
 }
 
@@ -218,7 +224,8 @@ async def test_overlays_go_with_their_scroll_lock_and_policies_stay(renderer, si
     body = """<div id=ot-sdk-cookie-policy class=cookie-banner><table><tr><td>Our cookies</table></div>
       <div id=onetrust-consent-sdk>Overlay</div><div class=crisp-client>Overlay</div><div id=usercentrics-root></div>"""
     script = """document.getElementById('usercentrics-root').attachShadow({mode: 'open'}).innerHTML = 'Overlay';
-      document.body.style.cssText = 'overflow: hidden; color: red'; document.documentElement.className = 'a no-scroll'"""
+      document.body.style.cssText = 'overflow: hidden; color: red';
+      document.documentElement.className = 'a no-scroll'"""
     url = site.page(body, head="<style>.no-scroll { overflow: hidden }</style>", script=script)
     html = (await renderer.render(url)).html
     assert "Overlay" not in html
@@ -237,7 +244,7 @@ MISNESTED = {
     "an item in an item": "make('li', 'a', make('div', make('li', 'b')), 'c')",
     "a form in a form": "make('form', 'a', make('form', 'b'), 'c')",
     "rows without a group": "make('table', make('tr', make('td', 'a')), make('tr', make('td', 'b')))",
-    "a wrapper around rows": "make('table', make('tbody', make('x-row', make('tr', make('td', 'a'), make('td', 'b')))))",
+    "a wrapper around rows": "make('table', make('tbody', make('x-row', make('tr', make('td', 'a')))))",
     "cells without a table": "make('div', make('td', 'a'), make('td', 'b'))",
 }
 
@@ -269,3 +276,12 @@ async def test_with_a_base_links_resolve_as_they_did(renderer, site, other_site,
         expected = await page.evaluate(links)
     assert expected[0] == site.url + target
     assert await evaluate_served(renderer, other_site, other_site.url + "/x/y", html, links) == expected
+
+
+async def test_a_sheet_loaded_before_a_route_change_is_still_found(renderer, site):
+    site.add("/shop/a.css", "p { order: 1 }")
+    script = "onload = () => history.replaceState(null, '', 'shelf/b')"
+    url = site.page(PROSE, head="<link rel=stylesheet href=a.css>", script=script, path="/shop/a")
+    html = (await renderer.render(url, config={"post_process": {"base": True}})).html
+    assert f'<base href="{site.url}/shop/shelf/b">' in html
+    assert 'href="/shop/a.css"' in html

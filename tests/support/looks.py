@@ -10,7 +10,9 @@ FAITHFUL = {"block": {"resource_types": []}}
 # Every visible element in the order of the flat tree, so that shadow DOM and its flattened form line up.
 _SURVEY = """(async () => {
   const roots = [document];
-  for (const root of roots) for (const {shadowRoot} of root.querySelectorAll('*')) if (shadowRoot) roots.push(shadowRoot);
+  for (const root of roots) {
+    for (const {shadowRoot} of root.querySelectorAll('*')) if (shadowRoot) roots.push(shadowRoot);
+  }
   for (const animation of roots.flatMap((root) => root.getAnimations())) {
     if (animation.effect.getComputedTiming().endTime < Infinity) animation.finish();
     else { animation.pause(); animation.currentTime = 250; }
@@ -40,7 +42,8 @@ _SURVEY = """(async () => {
     const name = node.dataset?.sfTag ?? node.localName;
     if (width && height && name !== 'tbody' && node.checkVisibility({visibilityProperty: true})) {
       const style = {...styleOf(node), ...styleOf(node, '::before'), ...styleOf(node, '::after')};
-      marks.push({name, label: node.getAttribute('class') ?? '', box: [x + scrollX, y + scrollY, width, height], style});
+      const box = [x + scrollX, y + scrollY, width, height];
+      marks.push({name, label: node.getAttribute('class') ?? '', box, style});
     }
     const assigned = node.assignedNodes?.() ?? [];
     for (const child of assigned.length ? assigned : (node.shadowRoot ?? node).childNodes) visit(child);

@@ -74,6 +74,8 @@ const dom = (() => {
     title: getter(Document, "title"),
     /** @type {(document: Document) => string} */
     contentType: getter(Document, "contentType"),
+    /** @type {(document: Document) => string} */
+    compatMode: getter(Document, "compatMode"),
     /** @type {(document: Document) => DOMImplementation} */
     implementation: getter(Document, "implementation"),
     /** @type {(document: Document) => CSSStyleSheet[]} */

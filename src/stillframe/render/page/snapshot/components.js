@@ -70,7 +70,8 @@ function assignScopes(draft, trees) {
 
   for (const tree of trees) {
     const sources = tree.sheets.map((text) => memoized(parsed, text, () => parse(text)));
-    const { sheets, words, animations } = memoized(scopes, sources.map(({ id }) => id).join(), () => makeScope(sources));
+    const key = sources.map(({ id }) => id).join();
+    const { sheets, words, animations } = memoized(scopes, key, () => makeScope(sources));
     for (const sheet of sheets) sheet.trees.push(tree);
     dom.set(tree.hostCopy, "data-sf-host", words);
     for (let i = 0, count = tree.copyElements.length; i < count; i++) {
@@ -109,7 +110,9 @@ function sortIntoTiers(rules, rewrite, scoped = false) {
     const { prelude } = rule;
     const layer = prelude[0] === "@" && /^@layer/i.test(prelude);
     if (rule.rules || !layer) {
-      const result = rule.rules ? sortIntoTiers(rule.rules, rewrite, scoped || /^@scope/i.test(prelude)) : rewrite(rule, scoped);
+      const result = rule.rules
+        ? sortIntoTiers(rule.rules, rewrite, scoped || /^@scope/i.test(prelude))
+        : rewrite(rule, scoped);
       for (const tier of /** @type {Tier[]} */ (Object.keys(result))) {
         css[tier] = (css[tier] ?? "") + (rule.rules ? `${prelude}{${result[tier]}}` : result[tier]);
       }
@@ -199,7 +202,8 @@ class ComponentScoper {
       if (i || !host || subject.length === 1) written += combinator + inside;
       else written += onlyHost ? host : `:is(${host},${inside})`;
     });
-    if (scoped || !(dependsOnPosition(subject) || draft.standIns.length) || (!draft.standIns.length && index.lacks(subject))) {
+    const doubtful = draft.standIns.length || (dependsOnPosition(subject) && !index.lacks(subject));
+    if (scoped || !doubtful) {
       add("own", written + tail);
       return;
     }
@@ -226,9 +230,11 @@ class ComponentScoper {
       } else if (name === "host-context") {
         selector += `${this.host}:is(${argument},${argument} *)`;
       } else if (name === "is" || name === "where") {
-        const options = parseSelectors(argument).map((option) => option.length === 1 && this.hostSelector(option[0].parts));
-        if (!options.some(Boolean)) return null;
-        selector += `:${name}(${options.filter(Boolean).join()})`;
+        const options = parseSelectors(argument)
+          .map((option) => option.length === 1 && this.hostSelector(option[0].parts))
+          .filter(Boolean);
+        if (!options.length) return null;
+        selector += `:${name}(${options.join()})`;
       } else if (name === "has") {
         selector += text;
         continue;

@@ -19,7 +19,8 @@ const GROUPING_RULE = /^@(media|supports|layer|container|scope|starting-style)(?
  */
 function parseCss(text) {
   const tokens = new RegExp(`[{};()[\\]]|${CSS_STRING}|${CSS_COMMENT}|${CSS_BARE_URL}|\\\\[^]`, "gi");
-  // Most blocks hold nothing that could hide a brace, and are taken in one step.
+  // Most rules and blocks hold nothing that could hide a brace, and are taken in one step.
+  const plainRule = /\s*([\w.#:*][^{};"'\\/]*)\{([^{}"'\\/]*)\}/y;
   const plainBlock = /[^{}"'\\/]*\}/y;
   let at = 0;
 
@@ -57,8 +58,8 @@ function parseCss(text) {
    */
   function block(prelude, nested) {
     if (prelude[0] === "@") {
-      if (GROUPING_RULE.test(prelude)) return { prelude, body: null, rules: list(nested || /^@scope/i.test(prelude), false) };
-      return { prelude, body: rawBlock(), rules: null };
+      if (!GROUPING_RULE.test(prelude)) return { prelude, body: rawBlock(), rules: null };
+      return { prelude, body: null, rules: list(nested || /^@scope/i.test(prelude), false) };
     }
     plainBlock.lastIndex = at;
     if (plainBlock.test(text)) {
@@ -77,6 +78,12 @@ function parseCss(text) {
     /** @type {CssRule[]} */
     const rules = [];
     for (let start = at; ; ) {
+      if (!nested && start === at) {
+        plainRule.lastIndex = at;
+        for (let match; (match = plainRule.exec(text)); start = at = plainRule.lastIndex) {
+          rules.push({ prelude: match[1].trimEnd(), body: match[2], rules: null });
+        }
+      }
       const mark = nextMark();
       const head = cleanPrelude(text.slice(start, mark ? at - 1 : at), top);
       const ends = !mark || (mark === "}" && !top);
@@ -162,11 +169,20 @@ function rebaseCss(text, base) {
   return text.replace(tokens, (token, /** @type {string | undefined} */ quoted) => {
     const url = unescapeCss(quoted?.replace(/^["']|["']$/g, "") ?? "");
     if (!url || /^(#|[a-z][\w+.-]*:)/i.test(url) || !dom.URL.canParse(url, base)) return token;
-    const { origin, href } = new dom.URL(url, base);
-    // Without the origin, a snapshot made on a temporary server still works once deployed.
-    const local = origin === location.origin && origin === new dom.URL(dom.baseUrl(document)).origin;
-    return `url("${(local ? href.slice(origin.length) : href).replace(/["\\]/g, "\\$&")}")`;
+    return `url("${portableUrl(url, base).replace(/["\\]/g, "\\$&")}")`;
   });
+}
+
+/**
+ * Resolves a URL but leaves out the page's own origin, so that a snapshot made on a temporary
+ * server still works once deployed.
+ * @param {string} url
+ * @param {string} base
+ */
+function portableUrl(url, base) {
+  const { origin, href } = new dom.URL(url, base);
+  const local = origin === location.origin && origin === new dom.URL(dom.baseUrl(document)).origin;
+  return local && href.startsWith(`${origin}/`) ? href.slice(origin.length) : href;
 }
 
 /** @param {string} text */

@@ -30,9 +30,10 @@ function nameManualSlots(draft, tree) {
       let copy = /** @type {Element} */ (draft.copyOf(node));
       if (dom.parent(copy) !== tree.hostCopy) continue;
       if (dom.type(copy) !== 1) {
-        const text = copy;
-        dom.set((copy = draft.create("span")), "style", "display:contents");
-        dom.appendChild(copy, text);
+        const wrapper = draft.create("span");
+        wrapper.style.display = "contents";
+        dom.appendChild(wrapper, copy);
+        copy = wrapper;
       }
       dom.set(copy, "slot", name);
       dom.appendChild(tree.hostCopy, copy);

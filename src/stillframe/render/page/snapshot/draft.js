@@ -61,8 +61,10 @@ class Draft {
       const shadow = shadowRootOf(host);
       if (!shadow) continue;
       const box = this.create("div");
+      const registry = /** @type {any} */ (shadow).customElementRegistry;
+      const scoped = registry && registry !== /** @type {any} */ (document).customElementRegistry;
       for (const child of arrayOf(dom.children(shadow))) {
-        dom.appendChild(box, dom.importNode(this.inert, child, true));
+        dom.appendChild(box, scoped ? this.copyByHand(child) : dom.importNode(this.inert, child, true));
       }
       const inner = /** @type {ShadowTree} */ (this.addTree(shadow, box, tree));
       inner.host = host;
@@ -70,6 +72,21 @@ class Draft {
       tree.inner.push(inner);
     }
     return tree;
+  }
+
+  /**
+   * A clone takes a scoped registry along, which would run its constructors even here.
+   * @param {Node} node
+   * @returns {Node}
+   */
+  copyByHand(node) {
+    const element = /** @type {Element} */ (node);
+    if (dom.type(node) !== 1 || dom.name(element) === "template") return dom.importNode(this.inert, node, true);
+    const custom = dom.name(element).includes("-") && dom.namespace(element) === HTML_NAMESPACE;
+    const copy = custom ? this.create(dom.name(element)) : dom.importNode(this.inert, element, false);
+    if (custom) copyAttributes(element, copy);
+    for (const child of arrayOf(dom.children(node))) dom.appendChild(copy, this.copyByHand(child));
+    return copy;
   }
 
   /** Most pages never need to find a node's twin, so the maps are filled on demand. */
@@ -193,7 +210,8 @@ function selectIn(roots, selector) {
     if (dom.type(root) === 1 && dom.matches(/** @type {Element} */ (root), selector)) {
       found.push(/** @type {Element} */ (root));
     }
-    for (const element of selectAll(root, selector)) found.push(element);
+    const list = queryList(root, selector);
+    for (let i = 0, count = list.length; i < count; i++) found.push(list[i]);
   }
   return found;
 }
@@ -214,6 +232,18 @@ function selectEach(roots, selectors) {
     }
   }
   return found;
+}
+
+/**
+ * Handlers are left behind, since Trusted Types may refuse them.
+ * @param {Element} from
+ * @param {Element} to
+ */
+function copyAttributes(from, to) {
+  for (const attribute of arrayOf(dom.attributes(from))) {
+    const handler = attribute.name.startsWith("on") && attribute.name in to;
+    if (!handler) to.setAttributeNode(dom.clone(attribute, false));
+  }
 }
 
 /**

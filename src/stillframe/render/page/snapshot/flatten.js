@@ -110,7 +110,9 @@ function separateNames(draft, trees) {
     for (const element of selectAll(tree.copy, "svg, svg *, [style]")) {
       for (const attribute of arrayOf(dom.attributes(element))) {
         const reference = attribute.localName === "href" ? /^#(.+)/g : /url\(\s*["']?#([^"')\s]+)/g;
-        const value = attribute.value.replace(reference, (text, id) => (clashes.has(id) ? `${text}-sf${number}` : text));
+        const value = attribute.value.replace(reference, (text, id) =>
+          clashes.has(id) ? `${text}-sf${number}` : text,
+        );
         if (value !== attribute.value) attribute.value = value;
       }
     }

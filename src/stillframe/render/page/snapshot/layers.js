@@ -11,10 +11,10 @@
 
 // "revert" would also discard what attributes say about these, such as an SVG path's geometry.
 const STYLED_BY_ATTRIBUTES =
-  "svg,svg *,math,math *,img,video,canvas,iframe,table,td,th,hr,font,textarea,:is(ol,ul,li):is([type],[value],[start])," +
+  "svg,svg *,math,math *,img,video,canvas,iframe,table,td,th,hr,font,textarea," +
+  ":is(ol,ul,li):is([type],[value],[start])," +
   "[hidden],[width],[height],[align],[valign],[bgcolor],[dir],[lang],[contenteditable],[draggable]";
-const RESET_PSEUDO_ELEMENTS =
-  "before after marker placeholder first-letter file-selector-button backdrop";
+const RESET_PSEUDO_ELEMENTS = "before after marker placeholder first-letter file-selector-button backdrop";
 const OUTWEIGHS_PAGE = ":not(#_#_#_#_#_#_)";
 
 /**
@@ -33,7 +33,9 @@ function restoreCascade(draft, trees, sheets) {
   const layer = (name, css) => css && `@layer ${name}{${css}}`;
   const standIns = standInCss(draft);
   const below = layer("tag", standIns) + layer("host", tier("pageHost")) + layer("slotted", tier("pageSlotted"));
-  const inside = layer("host", tier("host")) + layer("slotted", tier("slotted")) + layer("own", tier("own")) + layer("part", tier("part"));
+  /** @type {Tier[]} */
+  const tiers = ["host", "slotted", "own", "part"];
+  const inside = tiers.map((name) => layer(name, tier(name))).join("");
   const page = mendPageSheets(draft, index, treeOf, inside);
 
   if (below) dom.prepend(draft.head(), draft.create("style", layer("sf-below", below)));
@@ -167,13 +169,13 @@ function pageRuleMender(draft, index, componentCss) {
       const { subject, tail } = splitPseudoElement(complex);
       const { parts } = subject[subject.length - 1];
       const unchanged = [printSelector(complex)];
-      if (/^(part|slotted)$/.test(tail[0]?.name) || /^:(root|host)/i.test(parts[0]?.text) || index.lacks(subject)) return unchanged;
+      const elsewhere = /^(part|slotted)$/.test(tail[0]?.name) || /^:(root|host)/i.test(parts[0]?.text);
+      if (elsewhere || index.lacks(subject)) return unchanged;
       const original = printSelector(subject);
       let written = original;
       const candidates = () => index.candidates(parts);
-      if (componentCss && passesReset(body ?? "") && candidates().some((copy) => !inPage(copy) && matchesSafely(copy, original))) {
-        written += ":where(:not([data-sf]))";
-      }
+      const leaks = () => candidates().some((copy) => !inPage(copy) && matchesSafely(copy, original));
+      if (passesReset(body ?? "") && leaks()) written += ":where(:not([data-sf]))";
       let result = [written];
       if (dependsOnPosition(subject) || draft.standIns.length) {
         const elements = (moved ??= findMoved());

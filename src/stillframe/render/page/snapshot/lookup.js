@@ -1,5 +1,5 @@
 // Finds the few elements that a selector could match, without a pass over the tree for each one.
-// Keys are in lower case, so the answer is never too small; the browser then decides.
+// Classes and ids are exact. Other keys ignore case, so the answer is never too small.
 
 /** @type {Element[]} */
 const NO_ELEMENTS = [];
@@ -9,10 +9,13 @@ class ElementIndex {
   /** @param {Node[]} roots */
   constructor(roots) {
     this.roots = roots;
+    this.quirks = dom.compatMode(document) === "BackCompat";
     /** @type {Element[] | undefined} */
     this.everything = undefined;
     /** @type {Map<string, Map<string, Element[]>>} Each table is built when a selector first needs it. */
     this.tables = new dom.Map();
+    /** @type {Map<string, Element[]>} */
+    this.queries = new dom.Map();
   }
 
   all() {
@@ -22,11 +25,20 @@ class ElementIndex {
   /**
    * @param {string} kind ".", "#", "" for types, "[" for attribute names, or "[name" for its values.
    * @param {string} key
+   * @returns {Element[]}
    */
   find(kind, key) {
     let table = this.tables.get(kind);
+    if (!table && (kind === "" || kind === "[") && /^[a-z][\w-]*$/.test(key)) {
+      // A few dozen native passes cost less than one in script.
+      const selector = kind ? `[${key}]` : key;
+      if (this.queries.size < 40 || this.queries.has(selector)) {
+        return memoized(this.queries, selector, () => selectIn(this.roots, selector));
+      }
+    }
     if (!table) this.tables.set(kind, (table = this.build(kind)));
-    return table.get(key.toLowerCase()) ?? NO_ELEMENTS;
+    const exact = (kind === "." || kind === "#") && !this.quirks;
+    return table.get(exact ? key : key.toLowerCase()) ?? NO_ELEMENTS;
   }
 
   /** @param {string} kind */
@@ -39,27 +51,32 @@ class ElementIndex {
       if (elements) elements.push(element);
       else table.set(key, [element]);
     };
+    /** @type {(element: Element, name: string) => string} */
+    const read = (element, name) => {
+      const value = dom.get(element, name) ?? "";
+      return this.quirks ? value.toLowerCase() : value;
+    };
     if (kind === ".") {
-      /** @type {Map<string, string[]>} */
-      const split = new dom.Map();
-      for (const element of selectIn(this.roots, "[class]")) {
-        const value = dom.get(element, "class") ?? "";
-        let names = split.get(value);
-        if (!names) split.set(value, (names = splitWords(value.toLowerCase())));
-        for (let i = 0; i < names.length; i++) add(names[i], element);
+      const elements = selectIn(this.roots, "[class]");
+      for (let i = 0; i < elements.length; i++) {
+        const names = splitWords(read(elements[i], "class"));
+        for (let j = 0; j < names.length; j++) add(names[j], elements[i]);
       }
     } else if (kind === "#") {
-      for (const element of selectIn(this.roots, "[id]")) add((dom.get(element, "id") ?? "").toLowerCase(), element);
+      for (const element of selectIn(this.roots, "[id]")) add(read(element, "id"), element);
     } else if (kind === "") {
       for (const element of this.all()) add(dom.name(element).toLowerCase(), element);
     } else if (kind === "[") {
-      for (const element of this.all()) for (const name of dom.attributeNames(element)) add(name.toLowerCase(), element);
+      for (const element of this.all()) {
+        for (const name of dom.attributeNames(element)) add(name.toLowerCase(), element);
+      }
     } else {
       const name = kind.slice(1);
+      const isName = (/** @type {string} */ other) => other.toLowerCase() === name.toLowerCase();
       for (const element of this.find("[", name)) {
         // SVG keeps the case of names such as viewBox.
-        const spelled = dom.attributeNames(element).find((other) => other.toLowerCase() === name) ?? name;
-        add((dom.get(element, spelled) ?? "").toLowerCase(), element);
+        const value = dom.get(element, name) ?? dom.get(element, dom.attributeNames(element).find(isName) ?? name);
+        add((value ?? "").toLowerCase(), element);
       }
     }
     return table;
@@ -79,14 +96,15 @@ class ElementIndex {
       if (!fewest || elements.length < fewest.length) fewest = elements;
     }
     if (fewest && fewest.length < 16) return fewest;
-    for (const { kind, name, text } of parts) {
+    for (let i = 0; i < parts.length; i++) {
+      const { kind, name, text } = parts[i];
       let elements;
       if (kind === "|") return this.all();
       if (kind === "" && !fewest) elements = this.find(kind, unescapeCss(name));
       const test = kind === "[" && ATTRIBUTE_TEST.exec(text);
       if (test) {
         const value = test[2] ?? test[3] ?? test[4];
-        elements = value === undefined ? this.find("[", test[1]) : this.find(`[${test[1].toLowerCase()}`, value);
+        elements = value === undefined ? this.find("[", test[1]) : this.find(`[${test[1]}`, value);
       }
       if (elements && (!fewest || elements.length < fewest.length)) fewest = elements;
     }

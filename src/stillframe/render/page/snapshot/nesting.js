@@ -58,7 +58,8 @@ function repairNesting(draft, root) {
       dom.remove(stray);
     }
   }
-  for (const stray of selectAll(root, "svg :is(div,span,p,img):not(foreignObject *, title *, desc *)")) dom.remove(stray);
+  const inDrawings = selectAll(root, "svg :is(div,span,p,img):not(foreignObject *, title *, desc *)");
+  for (const stray of inDrawings) dom.remove(stray);
 }
 
 /**
@@ -69,7 +70,8 @@ function repairNesting(draft, root) {
  */
 function shield(draft, element) {
   const wrapper = draft.create("applet");
-  dom.set(wrapper, "style", "all:unset;display:contents");
+  // Setting the attribute would be reported as a violation of a strict CSP.
+  wrapper.style.display = "contents";
   wrapIn(draft, wrapper, element);
 }
 
@@ -130,10 +132,7 @@ function repairTables(draft, root) {
  */
 function replaceWithDiv(draft, element) {
   const div = draft.create("div");
-  for (const attribute of arrayOf(dom.attributes(element))) {
-    // Trusted Types guard handlers, which go anyway or belong to an element that is no more.
-    if (!(attribute.name.startsWith("on") && attribute.name in div)) div.setAttributeNode(dom.clone(attribute, false));
-  }
+  copyAttributes(element, div);
   dom.set(div, "data-sf-tag", dom.name(element));
   const live = draft.originalOf(element);
   if (live) draft.link(live, div);

@@ -30,7 +30,8 @@ const CHAT_CLASSES =
 
 const VENDOR_LOCK =
   /^(sp-message-open|didomi-popup-open(-ios)?|ot-overflow-hidden|cmplz-soft-cookiewall|cky-modal-open|disable--interaction)$/;
-const SCROLL_LOCK = /(modal|popup|dialog|overlay)[-_]*(is-)?(open|active|shown)|no[-_]?scroll|scroll[-_]?(lock|disabled)|(lock|disable|stop|prevent)[-_]?scroll|locked$/i;
+const SCROLL_LOCK =
+  /(modal|popup|dialog|overlay)[-_]*(is-)?(open|active|shown)|no[-_]?scroll|scroll[-_]?(lock|disabled)|(lock|disable|stop|prevent)[-_]?scroll|locked$/i;
 
 /**
  * @param {Draft} draft

@@ -8,7 +8,8 @@ function pruneStyles(draft, roots) {
   const styles = selectIn(roots, "style").filter(holdsCss);
   // For a reader without scripts, noscript content is part of the page, right where it stands.
   const visitors = [];
-  const parsed = selectIn(roots, "noscript").map((noscript) => ({ noscript, template: draft.parseNoscript(noscript) }));
+  const noscripts = selectIn(roots, "noscript");
+  const parsed = noscripts.map((noscript) => ({ noscript, template: draft.parseNoscript(noscript) }));
   if (parsed.some(({ template }) => !template)) return;
   for (const { noscript, template } of parsed) {
     for (const child of selectAll(/** @type {HTMLTemplateElement} */ (template).content, ":not(* *)")) {
@@ -55,68 +56,71 @@ class SelectorProbe {
 
   /** @param {string} selectors */
   mayMatch(selectors) {
-    // Most selectors have no list, function, string or escape, and most dead ones miss a class.
+    // Most selectors have no list, function, string or escape, and their classes settle the matter.
     if (/^[\w\s.#>+~:*-]+$/.test(selectors)) {
       const classes = selectors.match(/\.-?[a-z_][\w-]*/gi) ?? [];
       for (let i = 0; i < classes.length; i++) if (!this.index.find(".", classes[i].slice(1)).length) return false;
+      if (classes[0] === selectors) return true;
     }
-    return parseSelectors(selectors).some((complex) => {
-      const widened = widenSelector(complex);
-      if (!widened) return true;
-      const text = printSelector(widened);
-      let answer = this.answers.get(text);
-      if (answer === undefined) {
-        try {
-          answer = !this.index.lacks(widened) && this.search(widened, text);
-        } catch {
-          answer = true;
-        }
-        this.answers.set(text, answer);
-      }
-      return answer;
-    });
+    const list = parseSelectors(selectors);
+    for (let i = 0; i < list.length; i++) {
+      const widened = widenSelector(list[i]);
+      if (!widened || (!this.index.lacks(widened) && this.search(widened))) return true;
+    }
+    return false;
   }
 
   /**
    * Starts from the compound with the least work behind it, so that neither `.rare div` nor
    * `#app .rare` costs a pass over the page.
    * @param {Compound[]} complex
-   * @param {string} text
    */
-  search(complex, text) {
+  search(complex) {
     const last = complex.length - 1;
     let start = last;
     let candidates = this.index.candidates(complex[last].parts);
-    if (!candidates.length) return false;
-    if (dom.matches(candidates[0], text)) return true;
     for (let i = 0, least = candidates.length; i < last && least > 4; i++) {
       const anchors = this.index.candidates(complex[i].parts);
       if (anchors.length >= least) continue;
       // The browser visits about ten elements in the time a script takes to ask about one.
       const cost = anchors.length + this.subtreeSize(anchors) / 10;
-      if (cost < least) [start, candidates, least] = [i, anchors, cost];
+      if (cost >= least) continue;
+      start = i;
+      candidates = anchors;
+      least = cost;
     }
-    const prefix = start === last ? text : printSelector(complex.slice(0, start + 1));
-    const rest = complex.slice(start + 1);
-    return candidates.some((element) => dom.matches(element, prefix) && continuesFrom(element, rest));
+    if (!candidates.length) return false;
+    const text =
+      start === last
+        ? printSelector(complex)
+        : `${printSelector(complex.slice(0, start + 1))}:has(${printSelector(complex.slice(start + 1))})`;
+    let answer = this.answers.get(text);
+    if (answer === undefined) this.answers.set(text, (answer = anyMatches(candidates, text)));
+    return answer;
   }
 
   /** @param {Element[]} elements */
   subtreeSize(elements) {
-    return memoized(this.subtreeSizes, elements, () =>
-      elements.reduce((sum, element) => sum + dom.queryElement(element, "*").length, 0),
-    );
+    return memoized(this.subtreeSizes, elements, () => {
+      let size = 0;
+      for (const element of elements) size += dom.queryElement(element, "*").length;
+      return size;
+    });
   }
 }
 
 /**
- * Whether the rest of a selector finds an element, going on from this one.
- * @param {Element} element
- * @param {Compound[]} rest
- * @returns {boolean}
+ * True as well for a selector that this browser rejects, since another may know it.
+ * @param {Element[]} elements
+ * @param {string} selector
  */
-function continuesFrom(element, rest) {
-  return !rest.length || dom.matches(element, `:has(${printSelector(rest)})`);
+function anyMatches(elements, selector) {
+  try {
+    for (let i = 0; i < elements.length; i++) if (dom.matches(elements[i], selector)) return true;
+    return false;
+  } catch {
+    return true;
+  }
 }
 
 /**
@@ -126,11 +130,13 @@ function continuesFrom(element, rest) {
 function widenSelector(complex) {
   /** @type {Compound[]} */
   let widened = [];
-  for (const { combinator, parts } of complex) {
+  for (let i = 0; i < complex.length; i++) {
+    const { combinator, parts } = complex[i];
     const kept = [];
     let outside = false;
     let ended = false;
-    for (const part of parts) {
+    for (let j = 0; j < parts.length; j++) {
+      const part = parts[j];
       const { kind } = part;
       if ((ended = kind === "::")) break;
       if (kind === ":" || kind === "&") outside ||= kind === "&" || /host|scope|&/i.test(part.text);

@@ -5,7 +5,8 @@
  * @param {Node[]} roots
  */
 function protectRawText(draft, roots) {
-  for (const element of selectEach(roots, splitWords("style script noscript iframe xmp noembed noframes pre textarea listing"))) {
+  const names = splitWords("style script noscript iframe xmp noembed noframes pre textarea listing");
+  for (const element of selectEach(roots, names)) {
     if (dom.namespace(element) !== HTML_NAMESPACE) continue;
     const name = dom.name(element);
     if (name === "pre" || name === "textarea" || name === "listing") {

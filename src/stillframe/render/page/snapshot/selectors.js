@@ -12,7 +12,8 @@
 
 const CSS_NAME = /(?:[\w\-\u0080-\uffff]+|\\[\da-fA-F]{1,6}\s?|\\[^])+/.source;
 const SELECTOR_TOKEN = new RegExp(
-  `[ \\t\\n\\r\\f]*([>+~,])[ \\t\\n\\r\\f]*|([ \\t\\n\\r\\f]+)|(::?|[.#])?(${CSS_NAME})(\\()?|\\[(?:${CSS_STRING}|\\\\[^]|[^\\]"'\\\\])*\\]|[^]`,
+  `[ \\t\\n\\r\\f]*([>+~,])[ \\t\\n\\r\\f]*|([ \\t\\n\\r\\f]+)|(::?|[.#])?(${CSS_NAME})(\\()?|` +
+    `\\[(?:${CSS_STRING}|\\\\[^]|[^\\]"'\\\\])*\\]|[^]`,
   "y",
 );
 const SELECTOR_PARENS = new RegExp(`[()]|${CSS_STRING}|\\\\[^]`, "g");
@@ -137,7 +138,8 @@ function resolveNesting(selectors, parent) {
     if (complex[0].combinator || !text.match(tokens)?.includes("&")) text = `& ${text}`;
     for (const outer of parents) {
       const inPlace = parseSelectors(outer).length === 1 && /^&(?![\w-])/.test(text);
-      resolved.push(text.replace(tokens, (token, at) => (token !== "&" ? token : inPlace && !at ? outer : `:is(${outer})`)));
+      const standIn = (/** @type {number} */ at) => (inPlace && !at ? outer : `:is(${outer})`);
+      resolved.push(text.replace(tokens, (token, at) => (token === "&" ? standIn(at) : token)));
     }
   }
   return resolved.join(",");

@@ -83,6 +83,11 @@ function constructedText(sheet) {
 function writeLinkedSheet(draft, entry) {
   const { sheet, copy } = entry;
   const href = sheet.href ?? dom.baseUrl(document);
+  const written = dom.get(copy, "href") ?? "";
+  // A router may have changed the page's address since a relative link was loaded.
+  if (/^[\w.][^:]*$/.test(written) && new dom.URL(written, dom.baseUrl(document)).href !== href) {
+    dom.set(copy, "href", portableUrl(href, href));
+  }
   const edits = sheetEdits(sheet, "");
   if (!edits) return;
   const style = styleFor(draft, sheet, rebaseCss(edits.text, href));

@@ -33,7 +33,8 @@ function freezeElementStates(draft, roots) {
   }
   let unreachable = false;
   for (const entry of draft.trees.flatMap((tree) => tree.owned)) {
-    if (dom.name(entry.copy) !== "link" || entry.sheet.disabled || !roots.some((root) => dom.contains(root, entry.copy))) continue;
+    if (dom.name(entry.copy) !== "link" || entry.sheet.disabled) continue;
+    if (!roots.some((root) => dom.contains(root, entry.copy))) continue;
     const text = readSheet(entry);
     if (text === null || (SCRIPTED_STATE.test(text) && !rewriteSheet(draft, entry, rewrite(text)))) unreachable = true;
   }
