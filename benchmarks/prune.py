@@ -61,7 +61,8 @@ async def main() -> None:
     parser.add_argument("--rounds", type=int, default=5, help="renders of each kind (default 5)")
     arguments = parser.parse_args()
     print(f"{'rules':>7} {'elements':>9} {'render ms':>10} {'pruning ms':>11} {'added':>6} {'bytes saved':>12}")
-    async with Renderer(SETTINGS) as renderer, Site() as site:
+    # Several visits to the largest page take a warm tab past the default memory limit.
+    async with Renderer({**SETTINGS, "max_page_memory_mb": 8192}) as renderer, Site() as site:
         for rules in arguments.rules:
             head, body = page(rules)
             render, added, saved = await measure(renderer, site.page(body, head=head), arguments.rounds)
