@@ -26,7 +26,7 @@ class Gate:
     def __init__(self, most: int | None, max_waiting: int, memory_is_spare: Callable[[], bool]) -> None:
         cores = usable_cores()
         self.most = most or cores * _MOST_PER_CORE
-        self.least = min(cores + 1, self.most)
+        self.least = min(2 * cores + 1, self.most)
         self.limit = self.least
         self._max_waiting = max_waiting
         self._memory_is_spare = memory_is_spare
@@ -49,11 +49,11 @@ class Gate:
         self._waiting.append(ticket)
         try:
             self._admit()
-            if not ticket.done():
-                if len(self._waiting) > self._max_waiting:
-                    raise Overloaded(f"{self._max_waiting:,} renders are waiting already; try again later")
+            if len(self._waiting) > self._max_waiting:
+                raise Overloaded(f"{self._max_waiting:,} renders are waiting already; try again later")
+            if self._waiting or self.running > self.least:
                 self._tuner = self._tuner or asyncio.create_task(self._tune())
-                await ticket
+            await ticket
             yield
         finally:
             if self._running.pop(ticket, None) is None and ticket in self._waiting:
@@ -83,11 +83,11 @@ class Gate:
     async def _tune(self) -> None:
         meter, saturated = IdleMeter(), 0
         try:
-            while self._waiting:
+            while self._waiting or self.running > self.least:
                 await asyncio.sleep(_TICK_S)
                 idle = meter.read()
                 saturated = 0 if idle > _SPARE_CORES / 2 else saturated + 1
-                if idle > _SPARE_CORES and self.running >= self.limit:
+                if idle > _SPARE_CORES and self._waiting and self.running >= self.limit:
                     self.limit = min(self.running + max(1, round(idle)), self.most)
                 elif saturated >= _SATURATED_TICKS:
                     self.limit, saturated = max(self.limit - 1, self.least), 0

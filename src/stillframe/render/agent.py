@@ -9,6 +9,8 @@ import msgspec
 from stillframe.config import Config
 
 _FOLDER = Path(__file__).parent / "page"
+# A tab rests on a blank page between renders.
+_SKIP_BLANK = "if (globalThis.top === globalThis && location.href === 'about:blank') return;"
 
 
 def document_script(config: Config, *, images: bool) -> str:
@@ -38,4 +40,4 @@ def _settings(config: Config, *, images: bool) -> bytes:
 @cache
 def _script(parts: tuple[str, ...], settings: bytes) -> str:
     sources = (file.read_text("utf-8") for part in parts for file in sorted((_FOLDER / part).glob("*.js")))
-    return "\n".join(["((SETTINGS) => {", "'use strict';", *sources, f"}})({settings.decode()});"])
+    return "\n".join(["((SETTINGS) => {", "'use strict';", _SKIP_BLANK, *sources, f"}})({settings.decode()});"])

@@ -80,7 +80,7 @@ class Realms:
         except (StillframeError, KeyError):
             self._forget(key)  # It has ended, or it computes for good. Either way the page is not lost.
             return False
-        return (report["done"] or report.get("frame", False)) and not stirred
+        return bool(report["done"]) and not stirred
 
     def _attached(self, event: Json) -> None:
         # What runs outside the page's own thread could write to storage after a wipe.

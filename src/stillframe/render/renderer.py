@@ -28,7 +28,7 @@ _T = TypeVar("_T")
 _MOST_ATTEMPTS = 5
 _CAPTURE_S = 2.0
 """The part of the deadline that is kept for reading an unsettled page."""
-_FAREWELL = invocation("leave")
+_FAREWELL = f"location.href === 'about:blank' || {invocation('leave')}"
 
 
 class Renderer:

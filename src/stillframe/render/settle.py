@@ -24,6 +24,7 @@ from stillframe.urls import host_and_port
 _LOOK_S = 0.1
 _LOAD_GRACE_S = 0.5
 _FRAME_TIMEOUT_S = 5.0
+_REFRESH_S = 0.008
 
 
 class NeedsImages(Again):
@@ -175,7 +176,7 @@ class Settler:
 
     async def _draw_frame(self) -> None:
         if not self._tab.paced:
-            await self.ask("awaitFrame")
+            await asyncio.sleep(_REFRESH_S)
             return
         with contextlib.suppress(ProtocolError):
             try:

@@ -21,9 +21,21 @@ const isTop = window === window.top;
 /** @type {Map<Element, ShadowRoot>} */
 const attachedRoots = new OwnMap();
 
+const MUTATIONS = { subtree: true, childList: true, characterData: true, attributeFilter: ['src', 'srcset'] };
+let mutations = 0;
+const mutationWatcher = new MutationObserver(() => mutations++);
+
+/** Changes whenever text or images may have. Watching begins with the first call, which spares the parser. */
+function contentVersion() {
+  if (!mutations) for (const root of [document, ...attachedRoots.values()]) mutationWatcher.observe(root, MUTATIONS);
+  if (!mutations || mutationWatcher.takeRecords().length) mutations++;
+  return mutations;
+}
+
 hook(Element.prototype, 'attachShadow', (native, host, args) => {
   const root = invoke(native, host, args);
   attachedRoots.set(host, root);
+  if (mutations) mutationWatcher.observe(root, MUTATIONS);
   return root;
 });
 
@@ -41,7 +53,7 @@ function findEverywhere(selector) {
   return found;
 }
 
-/** All text, hidden or not. It is cheap enough to compare after every step. */
+/** All text, hidden or not, which needs no styles. */
 function allText() {
   const body = pageBody();
   let text = body ? textIn(body) : '';

@@ -4,6 +4,7 @@
 // exists), the page is rendered again with real images, so nothing computed from a missing one reaches a snapshot.
 
 let needsImages = false;
+let imagesVersion = 0;
 /** The source for which each image has had its event. @type {WeakMap<HTMLImageElement, string>} */
 const loadedSources = new OwnWeakMap();
 /** Images that may never enter the document. @type {Set<HTMLImageElement>} */
@@ -49,7 +50,9 @@ function hasFallback(image) {
 
 function fakeImageLoads() {
   if (!SETTINGS.fake_images) return false;
-  const images = [...looseImages, ...findEverywhere('img')];
+  const version = contentVersion();
+  const images = [...looseImages, ...(version === imagesVersion ? [] : findEverywhere('img'))];
+  imagesVersion = version;
   looseImages.clear();
   let fired = false;
   for (const image of images) {

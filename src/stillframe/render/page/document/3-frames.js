@@ -3,12 +3,14 @@
 
 const MOST_ANIMATION_ROUNDS = 12;
 const MOST_RESIZE_FRAMES = 40;
+const FRAME_PATIENCE_MS = 2000;
 
 const animationsInDocument = borrow(Document.prototype, 'getAnimations').bind(null, document);
+const finishAnimation = borrow(Animation.prototype, 'finish');
 const realFrame = requestAnimationFrame.bind(window);
 /** The size that each observed element had at the last frame. @type {Map<Element, string>} */
 const observedSizes = new OwnMap();
-const drawing = { wanted: false, eventsDue: false, animationRounds: 0, resizeFrames: 0 };
+const drawing = { awaitedUntil: 0, eventsDue: false, heedsAnimations: false, animationRounds: 0, resizeFrames: 0 };
 
 hook(ResizeObserver.prototype, 'observe', (native, observer, args) => {
   invoke(native, observer, args);
@@ -39,6 +41,15 @@ function noticeResizes() {
   return resized;
 }
 
+/** @param {Animation} animation */
+function isHeeded(animation) {
+  if (drawing.heedsAnimations || !('animationName' in animation || 'transitionProperty' in animation)) return true;
+  for (let node = /** @type {any} */ (animation.effect)?.target; node; node = node.parentNode ?? node.host ?? node.defaultView) {
+    if (node.onanimationend || node.ontransitionend || node.onanimationstart) return true;
+  }
+  return !!animation.onfinish;
+}
+
 /** Ends the animations that would end within the horizon. True if any has an event to fire. */
 function finishAnimations() {
   if (SETTINGS.real_time || drawing.animationRounds >= MOST_ANIMATION_ROUNDS) return false;
@@ -50,7 +61,10 @@ function finishAnimations() {
     const end = animation.effect?.getComputedTiming().endTime;
     return typeof end === 'number' && end / Math.abs(animation.playbackRate) <= SETTINGS.horizon_ms;
   });
-  for (const animation of ending) animation.finish();
+  for (const animation of ending) {
+    drawing.eventsDue ||= isHeeded(animation);
+    finishAnimation(animation);
+  }
   const due = drawing.eventsDue;
   drawing.eventsDue = false;
   if (due) drawing.animationRounds++;
@@ -68,9 +82,11 @@ if (!SETTINGS.real_time) {
   });
 }
 
-/** For browsers that draw by themselves. A hidden frame never draws, hence the limit. */
-agent.awaitFrame = () =>
-  new OwnPromise((resolve) => {
-    realFrame(() => realTimeout(resolve));
-    realTimeout(resolve, 250);
-  });
+/** A frame that the driver asks for may not reach this document, so the wish stands until one has. */
+function wantFrame() {
+  if (!isTop) return;
+  drawing.awaitedUntil = realNow() + FRAME_PATIENCE_MS;
+  realFrame(() => (drawing.awaitedUntil = 0));
+}
+
+const awaitsFrame = () => realNow() < drawing.awaitedUntil;

@@ -3,6 +3,9 @@
 /** Page time spent at each scroll position, enough for the usual throttles. */
 const DWELL_MS = 260;
 const SKIP_CHANGE = 'contentvisibilityautostatechange';
+const ANIMATION_EVENTS = new OwnSet(
+  'animationstart animationend transitionstart transitionend webkitAnimationEnd webkitTransitionEnd finish'.split(' '),
+);
 const MOST_STOPS = 100;
 const FIRST_REVEAL_MS = 3000;
 const LATER_REVEAL_MS = 1100;
@@ -27,6 +30,7 @@ hook(EventTarget.prototype, 'addEventListener', (native, target, args) => {
   if (type === 'scroll' || type === 'scrollend') scrollListeners.add(target ?? window);
   else if (type === SKIP_CHANGE) lazy.heedsSkipping = true;
   else if (type === 'error' && target?.localName === 'img') errorWatchers.add(target);
+  else if (ANIMATION_EVENTS.has(type)) drawing.heedsAnimations = true;
   return invoke(native, target, args);
 });
 hookAccessor(HTMLElement.prototype, 'onscroll', 'set', (native, target, args) => {

@@ -7,7 +7,7 @@ const POLLING_MS = 3000;
 const BUSY_SIGNS = '[aria-busy=true], [role=progressbar], progress, [class*=spinner i], [class*=skeleton i]';
 const ONLY_LOADING = /^\W*(loading|please wait)?\W*$/i;
 
-const progress = { text: '', most: 0, growth: 0, changedAt: 0, wasUnready: false, ready: false };
+const progress = { version: 0, text: '', most: 0, growth: 0, changedAt: 0, wasUnready: false, ready: false };
 
 /** @returns {boolean | null} */
 function readyFlag() {
@@ -19,17 +19,18 @@ function readyFlag() {
 const isThin = () => shownText(SETTINGS.thin_chars).length < SETTINGS.thin_chars;
 const looksBusy = () => isThin() || findInDocument(BUSY_SIGNS).values().some((/** @type {Element} */ sign) => isRendered(sign));
 
-/** True if there is more text than ever before, which clocks and carousels soon stop achieving. */
-function textGrew() {
-  const text = allText();
-  if (text === progress.text) return false;
+/** Growth is more text than ever before, which clocks and carousels soon stop achieving. */
+function measureText() {
+  const version = contentVersion();
+  const text = version === progress.version ? progress.text : allText();
+  progress.version = version;
+  if (text === progress.text) return;
   progress.text = text;
   progress.changedAt = realNow();
   clock.effort = 0;
-  if (text.length <= progress.most) return false;
+  if (text.length <= progress.most) return;
   progress.most = text.length;
   progress.growth++;
-  return true;
 }
 
 let reviewedGrowth = 0;
@@ -40,7 +41,7 @@ const isLoaded = () => abandoned || document.readyState === 'complete';
 surface.review = ({ owed, answered, abandon }) => {
   if (abandon && !abandoned && document.readyState !== 'complete') announce(window, 'load');
   abandoned ||= !!abandon;
-  textGrew();
+  measureText();
   const grew = progress.growth > reviewedGrowth;
   const animated = drawing.animationRounds > reviewedAnimations;
   if (grew && clock.spent < MOST_PROGRESS_MS && progress.growth < 200) drawing.animationRounds = 0;
@@ -72,24 +73,23 @@ surface.review = ({ owed, answered, abandon }) => {
 };
 
 surface.catchUp = fakeImageLoads;
-surface.blocked = () => needsImages || !isLoaded();
+surface.blocked = () => needsImages || awaitsFrame() || !isLoaded();
 surface.explore = exploreLazyContent;
 surface.mayEnd = () => {
   needsImages ||= laidOutByImages();
   return readyFlag() !== false;
 };
 surface.prepareJump = () => {
-  drawing.wanted = finishAnimations() || noticeResizes();
+  if (finishAnimations() || noticeResizes()) wantFrame();
   const timer = nextTimer();
   if (isTop && timer && timer.delay >= 1000) noteHurry();
-  return drawing.wanted;
+  return awaitsFrame();
 };
 surface.facts = (idle) => {
-  const frame = drawing.wanted || (!journey && noticeResizes());
-  drawing.wanted = false;
-  if (!idle) textGrew();
+  if (!journey && !SETTINGS.real_time && noticeResizes()) wantFrame();
+  if (!idle) measureText();
   return {
-    frame,
+    frame: awaitsFrame(),
     ready: readyFlag(),
     wasUnready: progress.wasUnready,
     loaded: isLoaded(),

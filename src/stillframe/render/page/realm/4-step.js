@@ -2,6 +2,8 @@
 
 /** How far one step moves the clock on its own word. A request that only the driver sees may have started meanwhile. */
 const LEEWAY_MS = 100;
+/** The leeway grows to this while step after step starts no request. */
+const MOST_LEEWAY_MS = 600;
 /** How long one step keeps the driver waiting, in real time. */
 const STEP_MS = 100;
 /** Timers may run this long without changing anything before they are slowed down. */
@@ -29,6 +31,7 @@ const surface = {
 
 let reportedActivity = -1;
 let reportedWorkers = 0;
+let calmSteps = 0;
 
 /** Waits until every queued task has run, or until `deadline`. @param {number} deadline */
 async function drain(deadline) {
@@ -52,7 +55,8 @@ async function drain(deadline) {
 /** Runs the page as far as is safe. True if nothing is left. @param {StepOrders} orders */
 async function drive(orders) {
   const deadline = realNow() + STEP_MS;
-  let leeway = LEEWAY_MS;
+  calmSteps = orders.calm ? calmSteps + 1 : 0;
+  let leeway = smaller(larger(calmSteps, 1) * LEEWAY_MS, MOST_LEEWAY_MS);
   if (!(await drain(deadline))) return false;
   surface.review(orders);
   while (!unreported.size && workers <= reportedWorkers && !surface.blocked()) {
