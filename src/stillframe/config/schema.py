@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, field
 
 from stillframe.config.base import Count, Positive, Secret, Section, Text
+from stillframe.config.proxy import ProxySettings
 from stillframe.config.store import StoreSettings
 
 Side = Annotated[int, Meta(gt=0, le=16_384)]
@@ -117,6 +118,7 @@ class Config(Section, frozen=True, kw_only=True):
     chrome_path: str | None = None
     sandbox: bool = True
     store: StoreSettings = StoreSettings()
+    proxy: ProxySettings = ProxySettings()
 
 
 PER_RENDER = frozenset(Config.__struct_fields__[: Config.__struct_fields__.index("overrides")])

@@ -1,0 +1,95 @@
+"""Sends each request one way or the other."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from stillframe.config import Config
+from stillframe.errors import ConfigError
+from stillframe.middleware.asgi import Receive, Scope, Send, send_reply, user_agent_of, visit_of
+from stillframe.middleware.broker import Ask, Broker, Reply, decoded, encoded
+from stillframe.middleware.rules import Rules, Site, Sites, split_host
+from stillframe.middleware.seats import Seats
+from stillframe.net.client import Client
+from stillframe.net.dial import Dialler
+from stillframe.net.policy import HostPattern, Policy
+from stillframe.service.proxy.http import Exchange
+from stillframe.service.proxy.origin import Headers, Origin
+from stillframe.service.proxy.websocket import Tunnel
+
+FetchSnapshot = Callable[[str, Headers], Awaitable[tuple[int, Headers, bytes]]]
+"""The snapshot port's reply for a URL and request headers. Cancelling it must leave the render running."""
+
+
+def proxy_policy(config: Config, policy: Policy) -> Policy:
+    """`policy`, also naming the origin and the public sites. Raises `ConfigError`."""
+    sites = [_origin_site(config), *Sites(config.proxy.sites, "proxy.sites").all]
+    try:
+        patterns = {HostPattern.parse(f"{site.host}:{site.port}") for site in sites}
+    except ValueError as error:
+        raise ConfigError(f"`origin` or `proxy.sites` has a host that cannot be used: {error}") from None
+    return Policy(policy.patterns | patterns, policy.any_public)
+
+
+def _origin_site(config: Config) -> Site:
+    site = Site.parse(config.origin or "", "origin")
+    if site.host.startswith("*"):
+        raise ConfigError("`origin` takes one server, such as http://127.0.0.1:3000")
+    return site
+
+
+class ReverseProxy:
+    """An ASGI app. The dialler must be able to reach the origin: see `proxy_policy`. Raises `ConfigError`."""
+
+    def __init__(self, config: Config, dialler: Dialler, fetch_snapshot: FetchSnapshot) -> None:
+        settings = config.proxy
+        self._origin = Origin(_origin_site(config), settings)
+        self._rules = Rules(settings.kinds, settings.extra_bots, settings.exclude)
+        self._sites = Sites(settings.sites, "proxy.sites")
+        self._broker = Broker(settings.timeout_ms / 1000, settings.pause_ms / 1000)
+        self._seats = Seats(settings.max_waiting)
+        self._dialler = dialler
+        self._ca_file = config.network.ca_file
+        self._fetch_snapshot = fetch_snapshot
+
+    async def start(self) -> None:
+        self._client = Client(self._dialler, ca_file=self._ca_file, decompress=False)
+
+    async def close(self) -> None:
+        if hasattr(self, "_client"):
+            await self._client.close()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket":
+            await Tunnel(self._origin, scope, receive, send).run(self._client, self._broker.warn)
+        elif scope["type"] == "http":
+            if self._rules.is_bot(user_agent_of(scope), scope["query_string"].decode("latin-1")) and (
+                reply := await self._snapshot(scope)
+            ):
+                await send_reply(reply, scope, send)
+            else:
+                await Exchange(self._origin, scope, receive, send).run(self._client, self._broker.warn)
+
+    async def _snapshot(self, scope: Scope) -> Reply | None:
+        visit = visit_of(scope)
+        if not (target := self._rules.page(visit)) or self._origin.has_seen(visit.headers.get("cdn-loop", "")):
+            return None
+        scheme, host = self._origin.asked_for(scope)
+        site = self._sites.origin_for({"host": host}) if self._sites.all else self._origin.url
+        if site is None:
+            return None
+        reply = await self._broker.snapshot_async(site + target, visit, self._seats, self._fetch)
+        if reply is None or self._sites.all or host == self._origin.authority:
+            return reply
+        return await asyncio.to_thread(self._origin.hidden_in, reply, self._public_origin(scheme, host))
+
+    def _public_origin(self, scheme: str, host: str) -> str:
+        """What replaces the origin's address in a snapshot: nothing, unless the owner has vouched for the host."""
+        if asked := split_host(host):
+            name, port = asked
+            if self._dialler.policy.names(name, port or (443 if scheme == "https" else 80)):
+                return f"{scheme}://{name}:{port}" if port else f"{scheme}://{name}"
+        return ""
+
+    async def _fetch(self, ask: Ask) -> Reply:
+        status, headers, body = await self._fetch_snapshot(ask.url, encoded(ask.headers.items()))
+        return Reply(status, decoded(headers), body)
