@@ -146,12 +146,16 @@ class Order(Struct, frozen=True, kw_only=True, gc=False):
     due_at: float = 0
     repeat_s: float | None = None
     force: bool = False
-    """Only a render that begins from now on will do: a running job runs again, and back-off is forgotten."""
+    """Only a render that begins from now on will do: a running job runs again, and back-off is forgotten.
+
+    The job has this payload until that render has succeeded.
+    """
     unless_newer_than: float | None = None
     """Void if the key has a page rendered after this time, or a failure in force.
 
     Pass the `rendered_at` of the page that was seen, or 0 for none, so that a render that has just ended on
-    another instance is not repeated.
+    another instance is not repeated. With `force`, pass the time of the request: then only a render that began
+    after it counts, and the order can be given again and again while waiting.
     """
 
 
@@ -199,7 +203,7 @@ class Sitemap(Struct, frozen=True, kw_only=True):
     """When it was last read to the end."""
     keys: int = 0
     id: int = 0
-    """The lease's token, which grows with each claim."""
+    """The lease's token, new with each claim; 0 while nobody reads it."""
     lease_until: float = 0
 
 

@@ -1,0 +1,192 @@
+"""Chooses the jobs for a claim: by priority, then fairly between hosts, within each host's rate."""
+
+import asyncio
+import itertools
+import secrets
+import time
+from collections import Counter
+
+from cachetools import LRUCache
+
+from stillframe.store import job_rules
+from stillframe.store.backend import EVERYTHING, Shard, Span
+from stillframe.store.core import Core, together
+from stillframe.store.entry import heads_index, queue_host, queue_index, score
+from stillframe.store.host_rules import Gate, share_out
+from stillframe.store.records import Job, Priority
+from stillframe.store.transaction import WORK, Transaction, value_from
+
+PAUSED = "!paused"
+
+_WINDOW = 128
+"""Hosts that are weighed against each other at once: those whose first job has waited longest."""
+_MAX_ROUNDS = 100
+
+_Queues = dict[str, list[Shard]]
+"""For each host, the shards where it has due jobs, the longest waiting first."""
+
+
+def gate_key(host: str) -> str:
+    return f"!gate {host}"
+
+
+def new_token() -> int:
+    return secrets.randbelow(2**53 - 1) + 1
+
+
+class Claims:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._one_at_a_time = asyncio.Lock()
+        self._turns: LRUCache[str, int] = LRUCache(10_000)
+        self._turn = itertools.count(1)
+        self._idle_until = 0.0
+        """Until then, or the next notice, there is nothing to claim. It spares all but one of many waiters a look."""
+        core.listeners.append(lambda notices: self._wake() if WORK in notices or EVERYTHING in notices else None)
+
+    async def claim(self, worker: str, limit: int, lease_s: float, wait_s: float) -> list[Job]:
+        deadline = time.monotonic() + wait_s
+        with self._core.watch(WORK) as work:
+            for look in itertools.count():
+                async with self._one_at_a_time:
+                    if not look or self._core.now() >= self._idle_until:
+                        claim = _Claim(self._core, self._turns, worker, limit, lease_s)
+                        self._idle_until = claim.next_at
+                        try:
+                            await claim.run()
+                        finally:
+                            self._idle_until = (
+                                0 if claim.jobs or not claim.ended else min(self._idle_until, claim.next_at)
+                            )
+                        if claim.jobs:
+                            self._turns.update((host, next(self._turn)) for host in claim.served)
+                            return claim.jobs
+                if (left_s := deadline - time.monotonic()) <= 0:
+                    break
+                await work.wait(min(left_s, max(self._idle_until - self._core.now(), 0.001)))
+        return []
+
+    def _wake(self) -> None:
+        self._idle_until = 0
+
+
+class _Claim:
+    def __init__(self, core: Core, turns: LRUCache[str, int], worker: str, limit: int, lease_s: float) -> None:
+        self._core, self._turns, self._worker, self._limit, self._lease_s = core, turns, worker, limit, lease_s
+        self._now = core.now()
+        self._rate = core.settings.host_rate
+        self._granted: Counter[str] = Counter()
+        """Starts taken from a host's gate and not used yet, because another instance got the job."""
+        self.jobs: list[Job] = []
+        self.served: list[str] = []
+        self.next_at = self._now + 1
+        self.ended = False
+
+    async def run(self) -> None:
+        shards = await self._core.backend.shards()
+        first = await together(shard.spans([self._heads(p, 0) for p in Priority]) for shard in shards)
+        for priority in Priority:
+            heads = {shard: spans[priority] for shard, spans in zip(shards, first, strict=True)}
+            for offset in itertools.count(_WINDOW, _WINDOW):
+                if queues := self._due(heads):
+                    await self._take(priority, queues)
+                more = [shard for shard, found in heads.items() if len(found) == _WINDOW]
+                if not more or len(self.jobs) == self._limit:
+                    break
+                spans = await together(shard.spans([self._heads(priority, offset)]) for shard in more)
+                heads = {shard: found for shard, (found,) in zip(more, spans, strict=True)}
+            if len(self.jobs) == self._limit:
+                break
+        self.ended = True
+
+    def _heads(self, priority: Priority, offset: int) -> Span:
+        return Span(heads_index(priority), _WINDOW, high=score(self._now + 1), offset=offset)
+
+    def _due(self, heads: dict[Shard, list[tuple[str, int]]]) -> _Queues:
+        queues: _Queues = {}
+        waiting = ((due, index, shard) for shard, found in heads.items() for index, due in found)
+        for due, index, shard in sorted(waiting, key=lambda head: head[0]):
+            if due > score(self._now):
+                self.next_at = min(self.next_at, due / 1000)
+                break
+            queues.setdefault(queue_host(index), []).append(shard)
+        return queues
+
+    async def _take(self, priority: Priority, queues: _Queues) -> None:
+        gated = priority is not Priority.URGENT
+        room = await self._room(queues) if gated else dict.fromkeys(queues, self._limit)
+        running = await self._core.counts("running") if len(room) > 1 else Counter()
+        for _ in range(_MAX_ROUNDS):
+            shares = share_out(self._limit - len(self.jobs), room, running, self._turns)
+            if not shares:
+                return
+            picks = await self._pick(priority, shares, queues)
+            if gated and self._rate:
+                await self._pass_gates(picks, room)
+            for host, count in (await self._lease(priority, picks)).items():
+                self.served.append(host)
+                running[host] += count
+                room[host] -= count
+                self._granted[host] -= count * gated
+            room = {host: count for host, count in room.items() if queues[host]}
+
+    async def _room(self, queues: _Queues) -> dict[str, int]:
+        paused, *texts = await (await self._core.control()).load([PAUSED, *map(gate_key, queues)])
+        room = {}
+        for host, text in zip(queues, texts, strict=True) if not paused else ():
+            gate = value_from(text, Gate, self._now) or Gate()
+            if count := gate.room(self._rate, self._now):
+                room[host] = count
+            else:
+                self.next_at = min(self.next_at, gate.opens_at(self._rate, self._now))
+        return room
+
+    async def _pick(
+        self, priority: Priority, shares: Counter[str], queues: _Queues
+    ) -> dict[str, list[tuple[str, int]]]:
+        hosts: dict[Shard, list[str]] = {}
+        for host in shares:
+            hosts.setdefault(queues[host][0], []).append(host)
+        found = await together(
+            shard.spans([Span(queue_index(priority, host), shares[host], high=score(self._now)) for host in own])
+            for shard, own in hosts.items()
+        )
+        picks = dict(zip(itertools.chain(*hosts.values()), itertools.chain(*found), strict=True))
+        for host, members in picks.items():
+            if len(members) < shares[host]:
+                del queues[host][0]
+        return picks
+
+    async def _pass_gates(self, picks: dict[str, list[tuple[str, int]]], room: dict[str, int]) -> None:
+        """Cuts the picks down to what the hosts' gates grant."""
+        needed = {host: n for host, members in picks.items() if (n := len(members) - self._granted[host]) > 0}
+
+        def grant(transaction: Transaction) -> dict[str, int]:
+            granted, now = {}, transaction.now
+            for host, wanted in needed.items():
+                gate = transaction.value(gate_key(host), Gate) or Gate()
+                if count := min(wanted, gate.room(self._rate, now)):
+                    granted[host] = count
+                    gate = gate.started(count, self._rate, now)
+                    transaction.set_value(gate_key(host), gate, gate.matters_until(self._rate, now))
+            return granted
+
+        if needed:
+            self._granted.update(await self._core.change(await self._core.control(), [*map(gate_key, needed)], grant))
+        for host, members in picks.items():
+            if self._granted[host] < len(members):
+                room[host] = self._granted[host]
+                del members[self._granted[host] :]
+
+    async def _lease(self, priority: Priority, picks: dict[str, list[tuple[str, int]]]) -> Counter[str]:
+        chosen = [(host, key, rank) for host, members in picks.items() for key, rank in members]
+
+        def lease(transaction: Transaction, position: int) -> tuple[str, Job | None]:
+            host, key, rank = chosen[position]
+            transaction.unrank(queue_index(priority, host), key, rank)
+            entry, settings = transaction.entry(key), self._core.settings
+            return host, job_rules.claim(entry, new_token(), self._worker, self._lease_s, settings, transaction.now)
+
+        leased = [(host, job) for host, job in await self._core.change_each([c[1] for c in chosen], lease) if job]
+        self.jobs += [job for _, job in leased]
+        return Counter(host for host, _ in leased)
