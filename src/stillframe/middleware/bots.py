@@ -62,7 +62,7 @@ _LITERAL = re.compile(r"[A-Za-z0-9](?:[\w -]|\\[./]){4,}")
 
 
 def _read_table() -> dict[str, Bot]:
-    marks = {}
+    marks: dict[str, Bot] = {}
     for kind, entries in _WELL_KNOWN.items():
         for entry in entries.split(","):
             name, _, spelled = entry.strip().partition("=")
