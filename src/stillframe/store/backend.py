@@ -21,7 +21,7 @@ EVERYTHING = "*"
 Notify = Callable[[Sequence[str]], None]
 
 
-class Batch(Struct, array_like=True):
+class Batch(Struct):
     """One atomic change. In `expected` and `records`, an empty text stands for no record."""
 
     expected: dict[str, str] = {}
@@ -37,6 +37,10 @@ class Batch(Struct, array_like=True):
     counts: dict[str, dict[str, int]] = {}
     """Group, counter, what to add. A counter at zero does not exist."""
     notices: list[str] = []
+    strays: list[tuple[str, int, str]] = []
+    """Index, score, member: removed first, and only if it is there with that score."""
+    frees_space: bool = False
+    """It should be let through even if the backend is full."""
 
 
 class Span(Struct, frozen=True, array_like=True):

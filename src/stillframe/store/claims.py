@@ -1,20 +1,24 @@
 """Chooses the jobs for a claim: by priority, then fairly between hosts, within each host's rate."""
 
 import asyncio
+import contextlib
 import itertools
 import secrets
 import time
-from collections import Counter
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 
 from cachetools import LRUCache
 
+from stillframe.errors import StoreError
 from stillframe.store import job_rules
-from stillframe.store.backend import EVERYTHING, Shard, Span
+from stillframe.store.backend import Shard, Span
 from stillframe.store.core import Core, together
 from stillframe.store.entry import heads_index, queue_host, queue_index, score
 from stillframe.store.host_rules import Gate, share_out
 from stillframe.store.records import Job, Priority
-from stillframe.store.transaction import WORK, Transaction, value_from
+from stillframe.store.transaction import BATCH_KEYS, WORK, Transaction, value_from
 
 PAUSED = "!paused"
 
@@ -34,53 +38,94 @@ def new_token() -> int:
     return secrets.randbelow(2**53 - 1) + 1
 
 
+@dataclass(eq=False)
+class _Ask:
+    worker: str
+    limit: int
+    lease_s: float
+    answer: asyncio.Future[list[Job]]
+    jobs: list[Job] = field(default_factory=list)
+
+
 class Claims:
-    def __init__(self, core: Core) -> None:
+    """Claims that arrive together share one look at the queues, so that they never compete within a process."""
+
+    def __init__(self, core: Core, release: Callable[..., Awaitable[None]]) -> None:
         self._core = core
-        self._one_at_a_time = asyncio.Lock()
+        self._release = release
+        self._asks: deque[_Ask] = deque()
+        self._serving = False
         self._turns: LRUCache[str, int] = LRUCache(10_000)
         self._turn = itertools.count(1)
-        self._idle_until = 0.0
-        """Until then, or the next notice, there is nothing to claim. It spares all but one of many waiters a look."""
-        core.listeners.append(lambda notices: self._wake() if WORK in notices or EVERYTHING in notices else None)
+        self._next_at = 0.0
+        """When the last look expected more to be claimable."""
 
     async def claim(self, worker: str, limit: int, lease_s: float, wait_s: float) -> list[Job]:
         deadline = time.monotonic() + wait_s
         with self._core.watch(WORK) as work:
-            for look in itertools.count():
-                async with self._one_at_a_time:
-                    if not look or self._core.now() >= self._idle_until:
-                        claim = _Claim(self._core, self._turns, worker, limit, lease_s)
-                        self._idle_until = claim.next_at
-                        try:
-                            await claim.run()
-                        finally:
-                            self._idle_until = (
-                                0 if claim.jobs or not claim.ended else min(self._idle_until, claim.next_at)
-                            )
-                        if claim.jobs:
-                            self._turns.update((host, next(self._turn)) for host in claim.served)
-                            return claim.jobs
-                if (left_s := deadline - time.monotonic()) <= 0:
-                    break
-                await work.wait(min(left_s, max(self._idle_until - self._core.now(), 0.001)))
-        return []
+            while not (jobs := await self._ask(worker, limit, lease_s)) and (left_s := deadline - time.monotonic()) > 0:
+                await work.wait(min(left_s, 1, max(self._next_at - self._core.now(), 0.001)))
+        return jobs
 
-    def _wake(self) -> None:
-        self._idle_until = 0
+    async def _ask(self, worker: str, limit: int, lease_s: float) -> list[Job]:
+        self._asks.append(ask := _Ask(worker, limit, lease_s, asyncio.get_running_loop().create_future()))
+        if not self._serving:
+            self._serving = True
+            self._core.spawn(self._serve())
+        try:
+            return await ask.answer
+        except asyncio.CancelledError:
+            if ask.answer.done() and not ask.answer.cancelled():
+                self._core.spawn(self._hand_back(ask))
+            raise
+
+    async def _serve(self) -> None:
+        try:
+            while self._asks:
+                asks, wanted = [], 0
+                while self._asks and wanted < BATCH_KEYS:
+                    asks.append(self._asks.popleft())
+                    wanted += asks[-1].limit
+                await self._answer(asks)
+        finally:
+            self._serving = False
+
+    async def _answer(self, asks: list[_Ask]) -> None:
+        claim, failure = _Claim(self._core, self._turns, [ask for ask in asks if not ask.answer.done()]), None
+        try:
+            await claim.run()
+        except Exception as error:
+            failure = error
+            asks += self._asks  # They would each wait for the same failure.
+            self._asks.clear()
+        self._next_at = claim.next_at
+        self._turns.update((host, next(self._turn)) for host in claim.served)
+        for ask in asks:
+            if ask.answer.done():
+                self._core.spawn(self._hand_back(ask))
+            elif failure and not ask.jobs:
+                ask.answer.set_exception(failure)
+            else:
+                ask.answer.set_result(ask.jobs)
+
+    async def _hand_back(self, ask: _Ask) -> None:
+        """For a worker that hung up just as its jobs were leased."""
+        with contextlib.suppress(StoreError):
+            await self._release(*ask.jobs)
 
 
 class _Claim:
-    def __init__(self, core: Core, turns: LRUCache[str, int], worker: str, limit: int, lease_s: float) -> None:
-        self._core, self._turns, self._worker, self._limit, self._lease_s = core, turns, worker, limit, lease_s
+    def __init__(self, core: Core, turns: LRUCache[str, int], asks: list[_Ask]) -> None:
+        self._core = core
+        self._turns = turns
         self._now = core.now()
         self._rate = core.settings.host_rate
+        # Each ask gets a first job before any gets a second.
+        self._slots = [ask for n in range(max((a.limit for a in asks), default=0)) for ask in asks if n < ask.limit]
         self._granted: Counter[str] = Counter()
         """Starts taken from a host's gate and not used yet, because another instance got the job."""
-        self.jobs: list[Job] = []
         self.served: list[str] = []
         self.next_at = self._now + 1
-        self.ended = False
 
     async def run(self) -> None:
         shards = await self._core.backend.shards()
@@ -91,13 +136,12 @@ class _Claim:
                 if queues := self._due(heads):
                     await self._take(priority, queues)
                 more = [shard for shard, found in heads.items() if len(found) == _WINDOW]
-                if not more or len(self.jobs) == self._limit:
+                if not more or not self._slots:
                     break
                 spans = await together(shard.spans([self._heads(priority, offset)]) for shard in more)
                 heads = {shard: found for shard, (found,) in zip(more, spans, strict=True)}
-            if len(self.jobs) == self._limit:
+            if not self._slots:
                 break
-        self.ended = True
 
     def _heads(self, priority: Priority, offset: int) -> Span:
         return Span(heads_index(priority), _WINDOW, high=score(self._now + 1), offset=offset)
@@ -114,10 +158,10 @@ class _Claim:
 
     async def _take(self, priority: Priority, queues: _Queues) -> None:
         gated = priority is not Priority.URGENT
-        room = await self._room(queues) if gated else dict.fromkeys(queues, self._limit)
+        room = await self._room(queues) if gated else dict.fromkeys(queues, len(self._slots))
         running = await self._core.counts("running") if len(room) > 1 else Counter()
         for _ in range(_MAX_ROUNDS):
-            shares = share_out(self._limit - len(self.jobs), room, running, self._turns)
+            shares = share_out(len(self._slots), room, running, self._turns)
             if not shares:
                 return
             picks = await self._pick(priority, shares, queues)
@@ -181,12 +225,15 @@ class _Claim:
     async def _lease(self, priority: Priority, picks: dict[str, list[tuple[str, int]]]) -> Counter[str]:
         chosen = [(host, key, rank) for host, members in picks.items() for key, rank in members]
 
-        def lease(transaction: Transaction, position: int) -> tuple[str, Job | None]:
-            host, key, rank = chosen[position]
-            transaction.unrank(queue_index(priority, host), key, rank)
+        def lease(transaction: Transaction, position: int) -> tuple[int, Job | None]:
+            (host, key, rank), ask = chosen[position], self._slots[position]
+            transaction.check_rank(queue_index(priority, host), key, rank)
             entry, settings = transaction.entry(key), self._core.settings
-            return host, job_rules.claim(entry, new_token(), self._worker, self._lease_s, settings, transaction.now)
+            return position, job_rules.claim(entry, new_token(), ask.worker, ask.lease_s, settings, transaction.now)
 
-        leased = [(host, job) for host, job in await self._core.change_each([c[1] for c in chosen], lease) if job]
-        self.jobs += [job for _, job in leased]
-        return Counter(host for host, _ in leased)
+        results = await self._core.change_each([key for _, key, _ in chosen], lease)
+        leased = {position: job for position, job in results if job}
+        for position in sorted(leased):
+            self._slots[position].jobs.append(leased[position])
+        self._slots = [ask for position, ask in enumerate(self._slots) if position not in leased]
+        return Counter(chosen[position][0] for position in leased)

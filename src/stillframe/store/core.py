@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 import zlib
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
 
 from stillframe.config.store import StoreSettings
 from stillframe.store.backend import EVERYTHING, Backend, Notify, Shard, Span
@@ -41,13 +43,16 @@ class Core:
         """Noticed when upkeep should not wait for its next round."""
         self._clock = clock
         self._last = 0.0
+        self._tasks: set[asyncio.Task[None]] = set()
         self._writers: dict[Shard, Writer] = {}
         self._watches: dict[str, set[Watch]] = {}
 
     def now(self) -> float:
         """Never the same twice, so that what happens in one process is in order."""
-        self._last = max(self._clock() + self.backend.skew_s, self._last + 1e-6)
-        return self._last
+        now = self._clock() + self.backend.skew_s
+        # After the clock is set back by much, standing still until it has caught up would stop every schedule.
+        self._last = now = self._last + 1e-6 if now <= self._last < now + 5 else now
+        return now
 
     async def shard_of(self, key: str) -> Shard:
         shards = await self.backend.shards()
@@ -106,15 +111,21 @@ class Core:
 
     async def drain(self, span: Span, decide: Callable[[Transaction, str], object]) -> int:
         """Changes the first members of a span so that they leave it. Returns how many there were."""
-        members = await self.span(span)
+        shards = await self.backend.shards()
 
-        def leave(transaction: Transaction, position: int) -> None:
-            key, rank = members[position]
-            transaction.unrank(span.index, key, rank)
-            decide(transaction, key)
+        async def drain(shard: Shard) -> int:
+            [members] = await shard.spans([replace(span, limit=max(span.limit // len(shards), 50))])
 
-        await self.change_each([key for key, _ in members], leave)
-        return len(members)
+            def leave(transaction: Transaction) -> int:
+                transaction.frees_space()
+                for key, rank in members:
+                    transaction.check_rank(span.index, key, rank)
+                    decide(transaction, key)
+                return len(members)
+
+            return await self.change(shard, [key for key, _ in members], leave) if members else 0
+
+        return sum(await together(map(drain, shards)))
 
     async def counts(self, group: str) -> Counter[str]:
         total: Counter[str] = Counter()
@@ -133,7 +144,14 @@ class Core:
             if not self._watches[notice]:
                 del self._watches[notice]
 
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        """Runs a short task that `close` waits for."""
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+
     async def close(self) -> None:
+        while self._tasks:
+            await asyncio.wait(self._tasks)
         for writer in self._writers.values():
             await writer.close()
         await self.backend.close()

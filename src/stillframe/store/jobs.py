@@ -25,7 +25,7 @@ MAX_LISTED = 10_000
 class Jobs:
     def __init__(self, core: Core) -> None:
         self._core = core
-        self._claims = Claims(core)
+        self._claims = Claims(core, self.release)
 
     async def enqueue(self, *orders: Order) -> None:
         """The earliest due time and the highest priority win. Only an urgent or forced order cuts a back-off short.

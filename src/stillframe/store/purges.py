@@ -56,6 +56,7 @@ class Purges:
 
         def leave(transaction: Transaction) -> None:
             now = transaction.now
+            transaction.frees_space()
             kept = page_rules.with_fence(transaction.value(fences, list[Mark]) or (), mark, now)
             transaction.set_value(fences, kept, now + FENCE_S)
             if one_url:  # Its few variants are visited before the call returns.

@@ -32,33 +32,41 @@ if operation == 'names' then
   return cmsgpack.pack(found)
 end
 
-local expected, records, body_keys, dropped, unranked, ranked, heads, counts, notices, channel = unpack(argument)
+local batch = argument
 
 -- The client sends a command again when its reply was lost.
 local receipt = prefix .. 'done:' .. ARGV[3]
 if redis.call('EXISTS', receipt) == 1 then
   return 1
 end
-for key, text in pairs(expected) do
+for key, text in pairs(batch.expected) do
   if (redis.call('GET', prefix .. 'r:' .. key) or '') ~= text then
     return 0
   end
 end
 
--- A server that is out of memory judges a script by its first write. It allows a delete, so pages can be dropped.
-for _, key in ipairs(dropped) do
-  redis.call('DEL', prefix .. 'b:' .. key, prefix .. 'x:' .. key)
+-- A server that is out of memory judges a whole script by its first write, and allows a delete.
+if batch.frees_space then
+  redis.call('DEL', receipt)
 end
 redis.call('SET', receipt, '', 'EX', 30)
 
-for key, text in pairs(records) do
+for _, key in ipairs(batch.dropped_bodies) do
+  redis.call('DEL', prefix .. 'b:' .. key, prefix .. 'x:' .. key)
+end
+for _, stray in ipairs(batch.strays) do
+  if tonumber(redis.call('ZSCORE', prefix .. 'i:' .. stray[1], stray[3])) == stray[2] then
+    redis.call('ZREM', prefix .. 'i:' .. stray[1], stray[3])
+  end
+end
+for key, text in pairs(batch.records) do
   if text == '' then
     redis.call('DEL', prefix .. 'r:' .. key)
   else
     redis.call('SET', prefix .. 'r:' .. key, text)
   end
 end
-for n, key in ipairs(body_keys) do
+for n, key in ipairs(batch.bodies) do
   redis.call('SET', prefix .. 'b:' .. key, ARGV[2 + 2 * n])
   if ARGV[3 + 2 * n] == '' then
     redis.call('DEL', prefix .. 'x:' .. key)
@@ -66,13 +74,13 @@ for n, key in ipairs(body_keys) do
     redis.call('SET', prefix .. 'x:' .. key, ARGV[3 + 2 * n])
   end
 end
-for index, members in pairs(unranked) do
+for index, members in pairs(batch.unranked) do
   call_in_parts('ZREM', prefix .. 'i:' .. index, members)
 end
-for index, pairs_of in pairs(ranked) do
-  call_in_parts('ZADD', prefix .. 'i:' .. index, pairs_of)
+for index, scored in pairs(batch.ranked) do
+  call_in_parts('ZADD', prefix .. 'i:' .. index, scored)
 end
-for index, summary in pairs(heads) do
+for index, summary in pairs(batch.heads) do
   local first = redis.call('ZRANGE', prefix .. 'i:' .. index, 0, 0, 'WITHSCORES')
   if first[2] then
     redis.call('ZADD', prefix .. 'i:' .. summary, first[2], index)
@@ -80,15 +88,15 @@ for index, summary in pairs(heads) do
     redis.call('ZREM', prefix .. 'i:' .. summary, index)
   end
 end
-for group, changes in pairs(counts) do
+for group, changes in pairs(batch.counts) do
   for name, amount in pairs(changes) do
     if redis.call('HINCRBY', prefix .. 'c:' .. group, name, whole(amount)) == 0 then
       redis.call('HDEL', prefix .. 'c:' .. group, name)
     end
   end
 end
-if notices ~= '' then
+if batch.notices ~= '' then
   -- The change is made, so an account that may not publish must not turn it into an error.
-  redis.pcall('PUBLISH', channel, notices)
+  redis.pcall('PUBLISH', batch.channel, batch.notices)
 end
 return 1

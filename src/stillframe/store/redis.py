@@ -31,6 +31,7 @@ _CONNECTIONS = 32
 _READS_AT_ONCE = 64
 _SCRIPT = resources.files(__package__).joinpath("redis.lua").read_text()
 _SCRIPT_SHA = hashlib.sha1(_SCRIPT.encode(), usedforsecurity=False).hexdigest()
+_TIMEOUTS = (TimeoutError, exceptions.TimeoutError)
 _FAILURES = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
 
 _Read = tuple[bytes | None, bytes | None, bytes | None]
@@ -83,7 +84,7 @@ class RedisBackend:
         """Notices are pushed."""
 
     def failure(self, error: BaseException) -> StoreError:
-        if isinstance(error, TimeoutError | exceptions.TimeoutError):
+        if isinstance(error, _TIMEOUTS):
             cause = f"no answer in {self.timeout_s:g} s"
         elif isinstance(error, exceptions.OutOfMemoryError) or "OOM " in str(error):
             cause = "it is out of memory; raise its `maxmemory`, or lower `store.max_size_mb`"
@@ -103,7 +104,13 @@ class RedisBackend:
             except ConfigError as error:
                 self._refusal = error
             except Exception as error:  # Whatever answers at that address, the store must keep trying.
-                self._problem = self.failure(error)
+                problem = self.failure(error)
+                # Other failures reach the callers. This one, such as a missing permission, only slows things down.
+                if isinstance(error, exceptions.ResponseError) and str(problem) != str(self._problem):
+                    log.warning(
+                        "Without notices, no page is kept in memory and waiters look once a second: %s", problem
+                    )
+                self._problem = problem
             if self.listening:
                 self.listening = False
                 self.notify([EVERYTHING])
@@ -132,7 +139,7 @@ class RedisBackend:
         nodes = self.client.get_nodes() if isinstance(self.client, RedisCluster) else []
         chosen = nodes[attempt % len(nodes)] if nodes else None
         node = self._node(host=chosen.host, port=chosen.port) if chosen else self._node()
-        connection = node.connection_pool.make_connection()
+        connection = node.connection_pool.make_connection()  # type: ignore[no-untyped-call]
         try:
             async with asyncio.timeout(self.timeout_s):
                 await self._check_format()
@@ -217,15 +224,16 @@ class _Shard:
         return [text.decode(errors="replace") if text else "" for text in texts]
 
     async def commit(self, batch: Batch) -> bool:
-        unranked = {index: list(members) for index, members in batch.unranked.items()}
-        ranked = {
-            index: [part for key, rank in members.items() for part in (str(rank), key)]
-            for index, members in batch.ranked.items()
+        argument = msgspec.structs.asdict(batch) | {
+            "bodies": list(batch.bodies),
+            "unranked": {index: list(members) for index, members in batch.unranked.items()},
+            "ranked": {
+                index: [part for key, rank in members.items() for part in (str(rank), key)]
+                for index, members in batch.ranked.items()
+            },
+            "notices": "\n".join(batch.notices),
+            "channel": self._backend.channel,
         }
-        argument = (
-            *(batch.expected, batch.records, list(batch.bodies), batch.dropped_bodies, unranked, ranked),
-            *(batch.heads, batch.counts, "\n".join(batch.notices), self._backend.channel),
-        )
         done = await self._script("commit", argument, secrets.token_hex(12), *itertools.chain(*batch.bodies.values()))
         if done and batch.notices:
             self._backend.notify(batch.notices)
@@ -270,7 +278,7 @@ class _Shard:
         try:
             return await self._send(*command)
         except Exception as error:  # redis-py lets others out too, such as for a reply that is not RESP.
-            if isinstance(error, TimeoutError | exceptions.TimeoutError) and not self._silent:
+            if isinstance(error, _TIMEOUTS) and not self._silent:
                 self._silent = True
                 self._spawn(self._await_answer())
             raise self._backend.failure(error) from None
@@ -287,11 +295,9 @@ class _Shard:
         while self._silent:
             try:
                 await self._send("EXISTS", self.prefix)
-            except (TimeoutError, exceptions.TimeoutError):
-                continue
-            except Exception:
-                log.debug("Redis refuses at once again", exc_info=False)
-            self._silent = False
+                self._silent = False
+            except Exception as error:
+                self._silent = isinstance(error, _TIMEOUTS)
 
     def _spawn(self, work: Any) -> None:
         self.tasks.add(task := asyncio.create_task(work))

@@ -59,7 +59,7 @@ class Sitemaps:
     async def get(self, name: str) -> Sitemap | None:
         [text] = await (await self._core.control()).load([_key(name)])
         record = value_from(text, _Record, 0)
-        return record and replace(record.sitemap, keys=(await self._core.counts("sitemaps"))[record.tag])
+        return replace(record.sitemap, keys=(await self._core.counts("sitemaps"))[record.tag]) if record else None
 
     async def all(self) -> list[Sitemap]:
         counts = await self._core.counts("sitemaps")
@@ -156,7 +156,7 @@ class Sitemaps:
             return record
 
         record = await self._core.change(await self._core.control(), [key, tombstone], remove)
-        return record and sum([count async for count in self._sweep(record.tag)])
+        return sum([count async for count in self._sweep(record.tag)]) if record else None
 
     async def steps(self) -> AsyncIterator[int]:
         """Finishes removals that were cut short, in short steps."""
@@ -165,7 +165,8 @@ class Sitemaps:
             if at <= self._core.now():
                 async for count in self._sweep(tag):
                     yield count
-                await self._core.change_each([key], lambda t, _, key=key: t.set_value(key, None))  # type: ignore[misc]
+                forget = partial(Transaction.set_value, key=key, value=None)
+                await self._core.change(await self._core.control(), [key], forget)
 
     async def _sweep(self, tag: str, first_stamp: int = 2**53) -> AsyncIterator[int]:
         def drop(transaction: Transaction, key: str) -> None:

@@ -138,6 +138,8 @@ def _write_indexes(db: apsw.Connection, batch: Batch) -> None:
             f"DELETE FROM ranks WHERE (name, score, key) IN (SELECT h.value, ({_FIRST}), h.key FROM json_each(?) h)",
             heads,
         )
+    if batch.strays:
+        db.executemany("DELETE FROM ranks WHERE name = ? AND score = ? AND key = ?", batch.strays)
     if batch.unranked:
         db.execute(
             f"DELETE FROM ranks WHERE (name, score, key) IN (SELECT i.key, m.value, m.key {_NESTED})",

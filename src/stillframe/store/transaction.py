@@ -66,10 +66,7 @@ class Transaction:
         self._batch = Batch()
 
     def entry(self, key: str) -> Entry:
-        if (pair := self._entries.get(key)) is None:
-            old = entry_from(self._loaded[key])
-            pair = self._entries[key] = old, copy.copy(old)
-        return pair[1]
+        return self._pair(key)[1]
 
     def value(self, key: str, kind: type[T]) -> T | None:
         return value_from(self._values.setdefault(key, self._loaded[key]), kind, self.now)
@@ -83,11 +80,15 @@ class Transaction:
     def notify(self, notice: str) -> None:
         self._batch.notices.append(notice)
 
-    def unrank(self, index: str, key: str, rank: int) -> None:
-        """Drops a member that its record does not account for, which only damage can leave."""
-        if key.startswith("!") or ranks(key, entry_from(self._loaded[key])).get(index) != rank:
-            self._batch.expected[key] = self._loaded[key]
-            self._batch.unranked.setdefault(index, {})[key] = rank
+    def frees_space(self) -> None:
+        self._batch.frees_space = True
+
+    def check_rank(self, index: str, key: str, rank: int) -> None:
+        """Drops a member that its record does not account for, so that damage cannot block the head of an index."""
+        text = self._loaded[key]
+        if (_value_ranks(key, text) if key.startswith("!") else ranks(key, self._pair(key)[0])).get(index) != rank:
+            self._batch.expected[key] = text
+            self._batch.strays.append((index, rank, key))
 
     def batch(self) -> Batch | None:
         """None if nothing changed."""
@@ -101,9 +102,10 @@ class Transaction:
             if text != before:
                 batch.records[key] = text
                 self._rerank(key, _value_ranks(key, before), _value_ranks(key, text))
-        if not (batch.records or batch.bodies or batch.unranked):
+        if not (batch.records or batch.bodies or batch.strays):
             return None
-        batch.heads = {index: heads for index in (*batch.unranked, *batch.ranked) if (heads := heads_of(index))}
+        touched = *batch.unranked, *batch.ranked, *(stray[0] for stray in batch.strays)
+        batch.heads = {index: heads for index in touched if (heads := heads_of(index))}
         batch.counts = {
             group: changed
             for group, counts in batch.counts.items()
@@ -112,6 +114,12 @@ class Transaction:
         batch.notices = list(dict.fromkeys([*batch.notices, *batch.bodies]))
         return batch
 
+    def _pair(self, key: str) -> tuple[Entry, Entry]:
+        if (pair := self._entries.get(key)) is None:
+            old = entry_from(self._loaded[key])
+            pair = self._entries[key] = old, copy.copy(old)
+        return pair
+
     def _write_entry(self, key: str, old: Entry, new: Entry) -> None:
         batch = self._batch
         batch.records[key] = "" if new.is_empty() else _encode(new).decode()
@@ -119,6 +127,7 @@ class Transaction:
             batch.bodies.pop(key, None)
             if old.page:
                 batch.dropped_bodies.append(key)
+                batch.frees_space = True
         existed = not old.is_empty()
         self._rerank(key, ranks(key, old) if existed else {}, ranks(key, new))
         if existed:

@@ -61,7 +61,7 @@ class Upkeep:
 
     async def _take_turn(self) -> None:
         [text] = await (await self._core.control()).load([_TURN])
-        if value_from(text, str, self._core.now()) not in (None, self._name):
+        if not self._is_free(value_from(text, tuple[str, float], 0)):
             return
         renew_at, began = 0.0, time.monotonic()
         async for _ in self.steps():
@@ -74,9 +74,13 @@ class Upkeep:
             began = time.monotonic()
 
     def _hold(self, transaction: Transaction) -> bool:
-        if mine := transaction.value(_TURN, str) in (None, self._name):
-            transaction.set_value(_TURN, self._name, transaction.now + _TURN_S)
-        return mine
+        if free := self._is_free(transaction.value(_TURN, tuple[str, float])):
+            transaction.frees_space()
+            transaction.set_value(_TURN, (self._name, transaction.now + _TURN_S))
+        return free
+
+    def _is_free(self, turn: tuple[str, float] | None) -> bool:
+        return turn is None or turn[0] == self._name or turn[1] <= self._core.now()
 
     async def _expire(self) -> int:
         def expire(transaction: Transaction, key: str) -> None:
@@ -100,7 +104,7 @@ class Upkeep:
 
         def evict(transaction: Transaction, position: int) -> None:
             key, rank = members[position]
-            transaction.unrank(EVICTION, key, rank)
+            transaction.check_rank(EVICTION, key, rank)
             if (entry := transaction.entry(key)).page == entries[key].page:
                 entry.page = None
 
