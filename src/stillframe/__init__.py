@@ -6,14 +6,42 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from stillframe.config import Config, load_config, merge_config
     from stillframe.errors import StillframeError
+    from stillframe.render.blocking import render, render_matrix
     from stillframe.render.page import Page
-    from stillframe.render.renderer import Renderer
+    from stillframe.render.probes import html_contains, selector_count
+    from stillframe.render.renderer import Renderer, default_renderer
+    from stillframe.render.routes import Fetch, Reply
     from stillframe.render.snapshot import Health, Snapshot
 
-__all__ = ["Config", "Health", "Page", "Renderer", "Snapshot", "StillframeError", "load_config", "merge_config"]
+__all__ = [
+    "Config",
+    "Fetch",
+    "Health",
+    "Page",
+    "Renderer",
+    "Reply",
+    "Snapshot",
+    "StillframeError",
+    "default_renderer",
+    "html_contains",
+    "load_config",
+    "merge_config",
+    "render",
+    "render_matrix",
+    "selector_count",
+]
 
 # Names are imported on first use, so that importing one part of the package does not load the browser code.
-_HOMES = ("errors", "config", "render.snapshot", "render.page", "render.renderer")
+_HOMES = (
+    "errors",
+    "config",
+    "render.snapshot",
+    "render.page",
+    "render.renderer",
+    "render.routes",
+    "render.probes",
+    "render.blocking",
+)
 
 
 def __getattr__(name: str) -> Any:

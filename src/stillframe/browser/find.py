@@ -69,11 +69,15 @@ def find_browser(path: str | None = None) -> Path:
 
 def download_folder() -> Path:
     """Where `install_browser` keeps what it downloads, in one folder per version."""
+    return cache_folder() / "browsers"
+
+
+def cache_folder() -> Path:
     if sys.platform == "darwin":
         cache = "~/Library/Caches"
     else:
         cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    return _expanded(cache) / "stillframe" / "browsers"
+    return _expanded(cache) / "stillframe"
 
 
 def _named(name: str) -> Path:

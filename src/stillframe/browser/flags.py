@@ -73,7 +73,12 @@ def command_line(config: Config, profile: Path, *, images: bool, shell: bool) ->
         flags.append("--run-all-compositor-stages-before-draw")
     if not config.sandbox or os.geteuid() == 0:
         flags.append("--no-sandbox")
-    return _joined([*flags, *os.environ.get("SF_X", "").split()])
+    options = config.browser_launch_options
+    if options.accept_insecure_certs:
+        flags.append("--ignore-certificate-errors")
+    unwanted = {*options.ignore_default_args, *([] if options.headless else ["--headless"])}
+    kept = [flag for flag in flags if flag not in unwanted and flag.partition("=")[0] not in unwanted]
+    return _joined([*kept, *(config.chrome_args if options.args is None else options.args)])
 
 
 def _joined(flags: Iterable[str]) -> list[str]:

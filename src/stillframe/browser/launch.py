@@ -76,7 +76,7 @@ class Browser:
 
     @classmethod
     async def launch(cls, config: Config, *, images: bool) -> "Browser":
-        executable = find_browser(config.chrome_path)
+        executable = find_browser(config.browser_launch_options.executable_path or config.chrome_path)
         paced = "headless" in executable.name and sys.platform == "linux"
         sweep_profiles()
         profile = Profile()
@@ -87,7 +87,9 @@ class Browser:
             raise
         browser = cls(process, profile, images=images, paced=paced)
         try:
-            version = await browser.session.call("Browser.getVersion")
+            version = await browser.session.call(
+                "Browser.getVersion", timeout=config.browser_launch_options.timeout / 1000
+            )
         except BaseException as error:
             if isinstance(error, BrowserError):
                 with contextlib.suppress(TimeoutError):
@@ -127,7 +129,7 @@ class Browser:
 
 async def _spawn(executable: Path, config: Config, profile: Profile, *, images: bool, paced: bool) -> _Process:
     # Chromium's own temporary files then go when the profile does.
-    environment = {**os.environ, "TMPDIR": str(profile.path)}
+    environment = {**os.environ, "TMPDIR": str(profile.path), **config.browser_launch_options.env}
     if config.network.ca_file:
         environment |= await trust_environment(Path(config.network.ca_file), profile.path)
     flags = command_line(config, profile.path, images=images, shell=paced)

@@ -20,7 +20,7 @@ from stillframe.net.policy import Policy
 
 log = logging.getLogger(__name__)
 
-_MEMORY_PER_CORE_MB = 750
+_MEMORY_PER_CORE_MB = 850
 _NEW_TAB_MB = 40
 _WATCH_S = 0.5
 _IDLE_TAB_S = 120.0
@@ -48,11 +48,11 @@ class Pool:
         self._idle: list[_Idle] = []
         self._tasks: set[asyncio.Task[Any]] = set()
         self._watcher: asyncio.Task[None] | None = None
-        self._closed = False
+        self.closed = False
 
     async def browser(self, *, images: bool) -> Browser:
         """The browser that takes new renders, started if need be. Raises `LaunchError`."""
-        if self._closed:
+        if self.closed:
             raise BrowserLost("the renderer has been closed")
         browser = self._current.get(images)
         return browser if browser and browser.alive else await asyncio.shield(self._replace(images))
@@ -80,14 +80,15 @@ class Pool:
     def release(self, tab: Tab, farewell: str) -> None:
         """The wipe runs in the background, so that it is not part of the render's time."""
         if tab.reusable and self._is_current(tab.browser) and not tab.session.error:
-            self._idle.append(_Idle(tab, self._spawn(tab.wipe(farewell)), time.monotonic()))
+            most_heap_mb = self._config.max_page_memory_mb / (5 if self.memory_mb < self._budget_mb else 16)
+            self._idle.append(_Idle(tab, self._spawn(tab.wipe(farewell, most_heap_mb)), time.monotonic()))
         else:
             tab.close()
         self._leases[tab.browser] -= 1
         self._close_retired()
 
     async def close(self) -> None:
-        self._closed = True
+        self.closed = True
         self.gate.close()
         for task in self._tasks:
             task.cancel()
@@ -117,7 +118,7 @@ class Pool:
             self.memory_mb += _NEW_TAB_MB
 
     def _memory_is_spare(self) -> bool:
-        return bool(self._idle) or self.memory_mb < self._budget_mb * 0.85
+        return bool(self._idle) or self.memory_mb < self._budget_mb * 0.95
 
     def _is_current(self, browser: Browser) -> bool:
         return browser.alive and self._current.get(browser.images) is browser
@@ -142,7 +143,7 @@ class Pool:
     def _close_retired(self) -> None:
         self._drop_idle(lambda idle: not self._is_current(idle.tab.browser))
         for browser, leases in self._leases.items():
-            if not leases and not self._is_current(browser) and not self._closed:
+            if not leases and not self._is_current(browser) and not self.closed:
                 self._spawn(self._discard(browser))
 
     async def _discard(self, browser: Browser) -> None:

@@ -89,21 +89,22 @@ class Tab:
         """A worker's session ends with the tab."""
         self._children.append(session)
 
-    def configure(self, settings: dict[str, Json]) -> list[asyncio.Future[Json]]:
+    def configure(self, settings: dict[str, Json]) -> dict[str, asyncio.Future[Json]]:
         """Send those commands whose parameters differ from the last time."""
         changed = {method: params for method, params in settings.items() if self._settings.get(method) != params}
         self._settings |= changed
-        return [self.session.call(method, params) for method, params in changed.items()]
+        return {method: self.session.call(method, params) for method, params in changed.items()}
 
     async def clear_cache(self) -> None:
         """Blink's memory cache bypasses interception, so only this makes a tab fetch a known script again."""
         self.has_cache, self.cache_since = False, time.monotonic()
         await self.session.call("Network.clearBrowserCache")
 
-    async def wipe(self, farewell: str) -> bool:
+    async def wipe(self, farewell: str, most_heap_mb: float) -> bool:
         """Make the next render a first visit. False means that the tab must be closed instead.
 
-        `farewell` is evaluated in the page once its scripts are off, and must give true.
+        `farewell` is evaluated in the page once its scripts are off, and must give true. A tab with a larger heap
+        than `most_heap_mb` is not worth keeping: its garbage would count against the next page.
         """
         self.listen({})
         self.guard.restore()
@@ -120,14 +121,18 @@ class Tab:
                 self.listen({"Page.loadEventFired": lambda event: None if left.done() else left.set_result(event)})
                 await call("Page.navigate", {"url": "about:blank"})
                 await left
-                await asyncio.gather(
+                heap, *_ = await asyncio.gather(
+                    call("Runtime.getHeapUsage"),
                     call("Emulation.setScriptExecutionDisabled", {"value": False}),
                     call("Storage.clearDataForOrigin", {"origin": "*", "storageTypes": "all"}),
                     call("Page.resetNavigationHistory"),
                 )
         except (StillframeError, TimeoutError):
             return False
-        return self.reusable
+        heap_bytes: float = sum(
+            heap.get(part, 0) for part in ("totalSize", "embedderHeapUsedSize", "backingStorageSize")
+        )
+        return self.reusable and heap_bytes <= most_heap_mb * 2**20
 
     def close(self) -> None:
         self.reusable = False

@@ -10,6 +10,7 @@ from stillframe.errors import StillframeError, UsageError
 _COMMANDS = {
     "render": "Print the snapshot of a URL, a folder or a file.",
     "serve": "Answer crawlers with snapshots.",
+    "config": "Print the effective settings, or their JSON Schema.",
     "install-browser": "Install a headless Chromium, unless there is a browser already.",
 }
 

@@ -61,6 +61,8 @@ def _parse_json(text: str, path: Path) -> Any:
     try:
         return pyjson5.decode(text)
     except pyjson5.Json5DecoderException as error:
-        complaint = re.sub(r"near (\d+)", lambda at: f"on line {text.count(chr(10), 0, int(at[1])) + 1}", str(error.message))
+        complaint = re.sub(
+            r"near (\d+)", lambda at: f"on line {text.count(chr(10), 0, int(at[1])) + 1}", str(error.message)
+        )
         complaint = re.sub(r"U\+([0-9a-fA-F]{4,6})", lambda code: repr(chr(int(code[1], 16))), complaint)
         raise ConfigError(f"{path}: not valid JSON: {complaint}") from None

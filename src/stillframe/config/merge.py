@@ -38,18 +38,23 @@ def merge_config(base: Config, *layers: Settings) -> Config:
 def overridden(base: Config, *layers: Settings) -> Config:
     """Like `merge_config`, for one render: what belongs to the whole renderer cannot change."""
     for layer in layers:
-        for name in _spelled(layer, _shape(), ""):
+        for name in spelled(layer):
             if name not in PER_RENDER:
                 raise ConfigError(f"`{name}` cannot differ between renders; set it for the whole renderer")
     return _combined(base, *layers)
 
 
+def spelled(layer: Settings) -> dict[str, Any]:
+    """`layer` with its keys in snake_case. Raises `ConfigError` for one that is no setting."""
+    if not isinstance(layer, Mapping):
+        raise ConfigError(f"settings must be a table of keys and values, not {type(layer).__name__}")
+    return dict(_spelled({key: value for key, value in layer.items() if key != "$schema"}, _shape(), ""))
+
+
 def _combined(base: Config, *layers: Settings) -> Config:
     data = msgspec.to_builtins(base)
     for layer in layers:
-        if not isinstance(layer, Mapping):
-            raise ConfigError(f"settings must be a table of keys and values, not {type(layer).__name__}")
-        data = _merged(data, _spelled(layer, _shape(), ""))
+        data = _merged(data, spelled(layer))
     config: Config = _converted(data, Config, "")
     check_config(config)
     return config

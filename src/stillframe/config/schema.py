@@ -6,6 +6,7 @@ from msgspec import Meta, field
 
 from stillframe.config.base import Count, Positive, Secret, Section, Text
 from stillframe.config.proxy import ProxySettings
+from stillframe.config.service import CacheSettings, LogSettings, Port, Processes, TlsSettings
 from stillframe.config.store import StoreSettings
 
 Side = Annotated[int, Meta(gt=0, le=16_384)]
@@ -41,12 +42,22 @@ def _default_devices() -> dict[str, Device]:
 class Block(Section, frozen=True, kw_only=True):
     resource_types: tuple[ResourceType, ...] = ("image", "media")
     url_patterns: tuple[Text, ...] = ()
+    stub_images: bool = True
     trackers: bool = True
 
 
 class Navigation(Section, frozen=True, kw_only=True):
     render_budget_ms: Positive = 60_000
     follow_redirects: bool = False
+    navigation_timeout_ms: Count = 0
+    wait_until: Literal["domcontentloaded", "load", "networkidle0", "networkidle2"] | None = None
+    network_idle_ms: Count = 0
+    network_idle_timeout_ms: Count = 1_000
+    dom_stable_ms: Count = 0
+    dom_stable_tolerance: Count = 8
+    dom_stable_poll_ms: Positive = 250
+    dom_stable_timeout_ms: Count = 8_000
+    skip_settle_when_non_indexable: bool = False
 
 
 class Settle(Section, frozen=True, kw_only=True):
@@ -62,6 +73,45 @@ class Settle(Section, frozen=True, kw_only=True):
 class Scroll(Section, frozen=True, kw_only=True):
     enabled: bool = True
     max_rounds: Positive = 10
+    step_ms: Count = 0
+    step_fraction: Annotated[float, Meta(ge=0.05, le=10)] = 0.5
+    top_settle_ms: Count = 0
+    settle_until_stable: bool = False
+    settle_stable_passes: Positive = 2
+
+
+class WaitRule(Section, frozen=True, kw_only=True):
+    selector: Text
+    wait_for_selector: Text | None = None
+    scroll_into_view: bool = True
+    min_count: Positive = 1
+    stable_ms: Count = 0
+    timeout_ms: Positive | None = None
+    devices: tuple[str, ...] = ()
+    path_pattern: str | None = None
+
+
+class Bypass(Section, frozen=True, kw_only=True):
+    header: str = "x-harper-renderer-bypass"
+    token: Secret = ""
+
+
+class Cookie(Section, frozen=True, kw_only=True):
+    name: Text
+    value: Secret
+    domain: Text | None = None
+    path: str = "/"
+    secure: bool = False
+    http_only: bool = False
+
+
+class Canonical(Section, frozen=True, kw_only=True):
+    strict: bool = False
+
+
+class CacheKey(Section, frozen=True, kw_only=True):
+    plus_is_space: bool = False
+    trailing_slash: Literal["preserve", "strip"] = "preserve"
 
 
 class AttributeRule(Section, frozen=True, kw_only=True):
@@ -90,6 +140,25 @@ class Network(Section, frozen=True, kw_only=True):
     ca_file: str | None = None
 
 
+class LaunchOptions(Section, frozen=True, kw_only=True):
+    executable_path: Text | None = None
+    args: tuple[str, ...] | None = None
+    ignore_default_args: tuple[str, ...] = ()
+    env: dict[str, Secret] = field(default_factory=dict)
+    headless: bool | Literal["shell", "new"] = True
+    timeout: Positive = 30_000
+    accept_insecure_certs: bool = False
+
+
+class ResourceCache(Section, frozen=True, kw_only=True):
+    enabled: bool = True
+    dir: Text | None = None
+    max_entry_bytes: Positive = 20 << 20
+    max_total_bytes: Positive = 8 << 30
+    max_ttl_ms: Positive = 30 * 86_400_000
+    allow_private: bool = True
+
+
 class Override(Section, frozen=True, kw_only=True):
     host: Text | None = None
     path_pattern: str | None = None
@@ -104,6 +173,14 @@ class Config(Section, frozen=True, kw_only=True):
     settle: Settle = Settle()
     scroll: Scroll = Scroll()
     post_process: PostProcess = PostProcess()
+    wait_for: tuple[WaitRule, ...] = ()
+    canonical: Canonical = Canonical()
+    extra_headers: dict[str, Secret] = field(default_factory=dict)
+    bypass: Bypass = Bypass()
+    cookies: tuple[Cookie, ...] = ()
+    locale: Annotated[str, Meta(pattern=r"^[A-Za-z]{2,3}([-_][A-Za-z0-9]{2,8})*\Z")] = "en-US"
+    timezone: Text = "UTC"
+    inject_web_components_polyfill: bool = False
     incognito_pages: bool = False
 
     overrides: tuple[Override, ...] = ()
@@ -116,9 +193,27 @@ class Config(Section, frozen=True, kw_only=True):
     max_page_memory_mb: Positive = 1_024
     browser_expiration_threshold: Positive = 2_000
     chrome_path: str | None = None
+    chrome_args: tuple[str, ...] = ()
+    browser_launch_options: LaunchOptions = LaunchOptions()
     sandbox: bool = True
+    resource_cache: ResourceCache = ResourceCache()
+    cache_key: CacheKey = CacheKey()
     store: StoreSettings = StoreSettings()
     proxy: ProxySettings = ProxySettings()
+    host: Text = "127.0.0.1"
+    port: Port = 8000
+    control_host: Text = "127.0.0.1"
+    control_port: Port = 9926
+    origin: Text | None = None
+    workers: Processes = 1
+    tls: TlsSettings = TlsSettings()
+    token: Secret | None = None
+    render_token: Secret | None = None
+    allow_scripts: bool = False
+    cache: CacheSettings = CacheSettings()
+    lease_ms: Annotated[int, Meta(ge=500, le=3_600_000)] = 5_000
+    drain_ms: Count = 25_000
+    log: LogSettings = LogSettings()
 
 
 PER_RENDER = frozenset(Config.__struct_fields__[: Config.__struct_fields__.index("overrides")])

@@ -14,11 +14,9 @@ from aiohttp.tracing import Trace
 from multidict import CIMultiDictProxy
 from yarl import URL
 
-from stillframe.config import Config
 from stillframe.errors import ConfigError, InvalidUrl, Unreachable
-from stillframe.net.dial import CONNECT_TIMEOUT_S, Dialler, Traffic, unreachable
-from stillframe.net.policy import Policy
-from stillframe.net.proxies import Proxies, Proxy
+from stillframe.net.dial import CONNECT_TIMEOUT_S, Dialler, Traffic, dialler_for, unreachable
+from stillframe.net.proxies import Proxy
 from stillframe.urls import absolute, origin_of, redacted
 
 __all__ = ["NETWORK_ERRORS", "Client", "Fetched", "dialler_for", "explain"]
@@ -35,13 +33,6 @@ NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, Timeout
 
 _REDIRECTS = frozenset({301, 302, 303, 307, 308})
 _HARMLESS_HEADERS = frozenset({"accept", "accept-encoding", "accept-language", "user-agent"})
-
-
-def dialler_for(config: Config, policy: Policy) -> Dialler:
-    """A dialler with the proxies and resolver rules of `config`. Raises `ConfigError`."""
-    network = config.network
-    proxies = Proxies(network.http_proxy, network.https_proxy, network.no_proxy)
-    return Dialler(policy, proxies, config.host_resolver_rules)
 
 
 @dataclass(frozen=True, slots=True)

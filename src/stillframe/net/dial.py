@@ -12,13 +12,14 @@ from typing import NamedTuple
 
 import aiohappyeyeballs
 
+from stillframe.config import Config
 from stillframe.errors import ConfigError, Refused, Unreachable
 from stillframe.net.dns import Resolver
 from stillframe.net.policy import HostPattern, Policy, as_address, how_to_allow, is_public
 from stillframe.net.proxies import Proxies, Proxy, ProxyDeclined
 from stillframe.urls import authority, canonical_host, redacted
 
-__all__ = ["Dialler", "Link", "Proxies", "Traffic", "unreachable"]
+__all__ = ["Dialler", "Link", "Proxies", "Traffic", "dialler_for", "unreachable"]
 
 CONNECT_TIMEOUT_S = 15.0
 
@@ -153,6 +154,13 @@ class Dialler:
             return await _open(await self._resolver.addresses(proxy.host), proxy.port)
         except (OSError, Unreachable) as error:
             raise Unreachable(f"the proxy at {authority(proxy.host, proxy.port)} failed: {_cause(error)}") from None
+
+
+def dialler_for(config: Config, policy: Policy) -> Dialler:
+    """A dialler with the proxies and resolver rules of `config`. Raises `ConfigError`."""
+    network = config.network
+    proxies = Proxies(network.http_proxy, network.https_proxy, network.no_proxy)
+    return Dialler(policy, proxies, config.host_resolver_rules)
 
 
 def unreachable(host: str, port: int, cause: str) -> Unreachable:

@@ -31,7 +31,8 @@ def _settings(config: Config, *, images: bool) -> bytes:
         "real_time": config.settle.real_time,
         "horizon_ms": config.settle.horizon_ms,
         "thin_chars": config.settle.thin_chars,
-        "fake_images": not images,
+        "fake_images": not images and config.block.stub_images,
+        "force_polyfill": config.inject_web_components_polyfill,
         "mute_media": "media" in config.block.resource_types,
         "lazy_rounds": config.scroll.max_rounds if config.scroll.enabled else 0,
     })  # fmt: skip

@@ -45,10 +45,14 @@ def emulation(device: Device, config: Config, tab: Tab) -> dict[str, Json]:
     if not tab.kind.draws:
         # The whole viewport is laid out, but almost nothing is rastered.
         metrics |= {"scale": 0.1, "dontSetVisibleSize": True}
+    locale = config.locale.replace("_", "-")
+    languages = ",".join(dict.fromkeys((locale, locale.partition("-")[0])))
     return {
         "Emulation.setDeviceMetricsOverride": metrics,
         "Emulation.setTouchEmulationEnabled": {"enabled": viewport.has_touch},
-        "Emulation.setUserAgentOverride": _identity(device, tab),
+        "Emulation.setUserAgentOverride": _identity(device, tab) | {"acceptLanguage": languages},
+        "Emulation.setLocaleOverride": {"locale": locale},
+        "Emulation.setTimezoneOverride": {"timezoneId": config.timezone},
     }
 
 

@@ -1,13 +1,12 @@
 """Follows the main frame's navigations: status, redirects, and replies that are not pages."""
 
-import asyncio
-import base64
+import enum
 from collections.abc import Callable
 
 from stillframe.browser.cdp import Json
 from stillframe.browser.tab import Tab
 from stillframe.config import Config
-from stillframe.errors import RenderError, RenderLoop, StillframeError, Unreachable
+from stillframe.errors import RenderError, RenderLoop, Unreachable
 from stillframe.render.lore import Lore
 from stillframe.urls import absolute, host_and_port
 
@@ -33,6 +32,13 @@ class Again(Exception):
     """The render must start over, with what has been learnt."""
 
 
+class Decision(enum.Enum):
+    RESUME = enum.auto()
+    READ = enum.auto()
+    """The body is not a page, and is relayed as it is."""
+    ABORT = enum.auto()
+
+
 class Document:
     """`over` is set when there is nothing to settle: a redirect, a reply that is not a page, or an error."""
 
@@ -52,10 +58,11 @@ class Document:
         self._wake = wake
         self._navigations = 0
         self._reloads = 0
-        self._reading: asyncio.Task[None] | None = None
+        self._previous = self.status, self.headers
 
     def expect(self, url: str) -> None:
         """A navigation that we ask for is no redirect."""
+        self._previous = self.status, self.headers
         self.url, self.status, self.headers = url, 0, {}
         self.redirect, self.content, self.error = None, None, None
         self.over, self.navigating = False, True
@@ -66,49 +73,51 @@ class Document:
         url = _url_of(event)
         self._navigations += 1
         if self._navigations > _MOST_NAVIGATIONS or self._reloads > _MOST_RELOADS:
-            self._end(error=RenderError("it redirects or reloads in a loop"))
+            self.end(error=RenderError("it redirects or reloads in a loop"))
         elif self._navigations > 1 and not self._tab.kind.policy.allows_page(url):
-            self._end(redirect=(302, url))
+            self.end(redirect=(302, url))
         self.navigating = not self.over
         return not self.over
 
-    def receive(self, event: Json) -> None:
-        """Decide on a navigation that is paused at its response."""
-        url, status = _url_of(event), event.get("responseStatusCode")
-        if status is None or self.over:
-            return self._resume(event)
-        headers = _joined(event["responseHeaders"])
+    def decide(self, event: Json, status: int, headers: dict[str, str]) -> Decision:
+        """What to do with the response to a navigation."""
+        if self.over:
+            return Decision.ABORT
+        url = _url_of(event)
         by_script = self.commits > 0 and "redirectedRequestId" not in event
         kind = headers.get("content-type", "text/html").partition(";")[0].strip().lower()
         is_page = kind in _PAGE_TYPES and not headers.get("content-disposition", "").startswith("attachment")
         target = absolute(headers["location"], url) if status in REDIRECT_STATUSES and "location" in headers else None
-        if "accept-ch" in headers or "www-authenticate" in headers:
-            self._tab.reusable = False
         if self.commits and not target and (not is_page or status in (204, 205)):
             self.navigating = False  # A download leaves the visitor on the page.
             self._wake()
         elif SNAPSHOT_MARKER in headers:
-            self._end(error=RenderLoop("the origin answered with a snapshot; let requests with X-Prerender through"))
+            self.end(error=RenderLoop("the origin answered with a snapshot; let requests with X-Prerender through"))
         elif by_script and event["request"]["method"] == "GET" and self._relays(url):
-            self._end(redirect=(302, url))
+            self.end(redirect=(302, url))
         else:
             self._reloads += _same_page(target or url, self.url) and (by_script or target is not None)
-            self.status, self.headers = status, headers
-            if target and not self._relays(target):
-                return self._resume(event)
-            if target:
-                self._end(redirect=(status, target))
-            elif not is_page:
-                return self._read_body(event)
-            elif status in (204, 205) or headers.get("content-length") == "0":
-                self._end()
-            elif self._is_too_large():
-                self._end(error=too_large())
-            elif not self.commits and self._lore.document_changed(url, headers) and self._tab.has_cache:
-                self._end(error=Again())
-            else:
-                return self._resume(event)
-        return self._abort(event)
+            self.status, self.headers = status, {name: text for name, text in headers.items() if name != "set-cookie"}
+            if not target:
+                return self._decide_on_body(url, is_page=is_page)
+            if not self._relays(target):
+                return Decision.RESUME
+            self.end(redirect=(status, target))
+        return Decision.ABORT
+
+    def _decide_on_body(self, url: str, *, is_page: bool) -> Decision:
+        length = self.headers.get("content-length", "")
+        if self.status in (204, 205) or length == "0":
+            self.end()
+        elif length.isdecimal() and int(length) > MAX_DOCUMENT_BYTES:
+            self.end(error=too_large())
+        elif not is_page:
+            return Decision.READ
+        elif not self.commits and self._lore.document_changed(url, self.headers):
+            self.end(error=Again())
+        else:
+            return Decision.RESUME
+        return Decision.ABORT
 
     def commit(self, frame: Json) -> None:
         if "unreachableUrl" not in frame:
@@ -116,6 +125,11 @@ class Document:
             self.commits += 1
             self.navigating = False
             self._wake()
+
+    def stay(self) -> None:
+        """Our navigation only changed the fragment."""
+        self.status, self.headers = self._previous
+        self.commits, self.navigating = 1, False
 
     def fail(self, url: str, error_text: str) -> None:
         """The network ended a navigation."""
@@ -126,14 +140,14 @@ class Document:
             self.navigating = False
             self._wake()
         elif name in ("HTTP_RESPONSE_CODE_FAILURE", "INVALID_AUTH_CREDENTIALS") and self.status >= 400:
-            self._end()
+            self.end()
         elif self.commits and self._relays(url):
-            self._end(redirect=(302, url))
+            self.end(redirect=(302, url))
         elif refusal := self._tab.guard.failure(*host_and_port(url)):
-            self._end(error=refusal)
+            self.end(error=refusal)
         else:
             plain = _PLAIN_CAUSES.get(name, "its certificate is not valid" if name.startswith("CERT") else None)
-            self._end(error=Unreachable(f"{plain or 'the connection failed'} ({error_text})"))
+            self.end(error=Unreachable(f"{plain or 'the connection failed'} ({error_text})"))
 
     def _relays(self, target: str) -> bool:
         # A redirect to the page itself sets a cookie first, which only following it can use.
@@ -142,43 +156,13 @@ class Document:
         follow = self._config.navigation.follow_redirects
         return not (follow and target.startswith(("http:", "https:")) and self._tab.kind.policy.allows_page(target))
 
-    def _is_too_large(self) -> bool:
-        length = self.headers.get("content-length", "")
-        return length.isdecimal() and int(length) > MAX_DOCUMENT_BYTES
-
-    def _read_body(self, event: Json) -> None:
-        if self._is_too_large():
-            self._end(error=too_large())
-            self._abort(event)
-        else:
-            self._reading = asyncio.create_task(self._read(event))
-
-    async def _read(self, event: Json) -> None:
-        call, body = self._tab.session.call, bytearray()
-        self._tab.reusable = False
-        try:
-            stream = (await call("Fetch.takeResponseBodyAsStream", {"requestId": event["requestId"]}))["stream"]
-            piece: Json = {"eof": False}
-            while not piece["eof"]:
-                piece = await call("IO.read", {"handle": stream, "size": 1 << 20})
-                body += base64.b64decode(piece["data"]) if piece.get("base64Encoded") else piece["data"].encode()
-                if len(body) > MAX_DOCUMENT_BYTES:
-                    raise too_large()
-            self.content = bytes(body)
-            self._end()
-        except StillframeError as error:
-            self._end(error=error)
-        self._abort(event)
-
-    def _resume(self, event: Json) -> None:
-        self._tab.session.send("Fetch.continueRequest", {"requestId": event["requestId"]})
-
-    def _abort(self, event: Json) -> None:
-        self._tab.session.send("Fetch.failRequest", {"requestId": event["requestId"], "errorReason": "Aborted"})
-
-    def _end(self, *, redirect: tuple[int, str] | None = None, error: Exception | None = None) -> None:
-        self.redirect, self.error, self.over, self.navigating = redirect, error, True, False
-        self._wake()
+    def end(
+        self, *, redirect: tuple[int, str] | None = None, content: bytes | None = None, error: Exception | None = None
+    ) -> None:
+        if not self.over:
+            self.redirect, self.content, self.error = redirect, content, error
+            self.over, self.navigating = True, False
+            self._wake()
 
 
 def too_large() -> RenderError:
@@ -192,12 +176,3 @@ def _url_of(event: Json) -> str:
 
 def _same_page(one: str, other: str) -> bool:
     return one.partition("#")[0] == other.partition("#")[0]
-
-
-def _joined(entries: list[Json]) -> dict[str, str]:
-    headers: dict[str, str] = {}
-    for entry in entries:
-        name = entry["name"].lower()
-        if name != "set-cookie":
-            headers[name] = f"{headers[name]}, {entry['value']}" if name in headers else entry["value"]
-    return headers

@@ -1,194 +1,221 @@
-"""One visit to a page, in a leased tab."""
+"""The live page that custom renderers and probes are given."""
 
 import asyncio
+import base64
+import contextlib
+import math
 import time
-from typing import Any
+from collections.abc import AsyncIterator
+from typing import Any, Literal
 
 import msgspec
 
 from stillframe.browser.cdp import Json
-from stillframe.browser.tab import Tab
 from stillframe.config import Config
-from stillframe.errors import RenderError, RenderTimeout
-from stillframe.render.devices import emulation, named_device
-from stillframe.render.document import MAX_DOCUMENT_BYTES, Document, too_large
-from stillframe.render.health import deadline_cause, health_of, network_causes
-from stillframe.render.intercept import Interceptor
-from stillframe.render.lore import Lore
-from stillframe.render.realms import AUTO_ATTACH, WATCH_NETWORK, Realms
+from stillframe.config.schema import WaitRule
+from stillframe.errors import NoAnswer, PageHung, RenderError, RenderTimeout, UsageError
+from stillframe.render.har import archive
+from stillframe.render.health import deadline_cause
 from stillframe.render.reply import apply_metas, relayed_headers
-from stillframe.render.settle import Bell, Settler
-from stillframe.render.snapshot import Cause, Health, Snapshot, Timings
-from stillframe.render.traffic import Traffic
-from stillframe.render.waits import settle_in_real_time
+from stillframe.render.snapshot import Snapshot
+from stillframe.render.verdict import judge
+from stillframe.render.visit import Visit
 from stillframe.urls import page_url
 
+MAX_PICTURE_PIXELS = 100_000_000
+MAX_PICTURE_SIDE = 65_000
+
 _GROWING_S = 3.0
+_PICTURE_TIMEOUT_S = 60.0
 
 
 class Page:
-    """A live page. It starts blank, with the device and the config of its render applied."""
+    """It starts blank, with the device and the config of its render applied."""
 
-    def __init__(
-        self, tab: Tab, url: str, device: str, config: Config, lore: Lore, deadline: float, *, patient: bool
-    ) -> None:
-        self.url = url
-        self.device = device
-        self.config = config
-        self.timings = Timings()
-        self._tab = tab
-        self._lore = lore
-        self._deadline = deadline
-        self._late: Cause | None = None
-        self._bell = Bell()
-        self._document = Document(tab, config, lore, self._bell.ring)
-        self._traffic = Traffic(tab, config, lore, self._bell.ring, patient=patient)
-        self._realms = Realms(tab, config, self._traffic)
-        self._settler = Settler(tab, config, self._document, self._traffic, self._realms, self._bell)
-
-    async def prepare(self) -> None:
-        tab, interceptor = self._tab, Interceptor(self._tab, self.config, self._document)
-        tab.session.on_end = self._bell.ring
-        tab.listen({
-            **self._traffic.listeners(),
-            **self._realms.listeners(),
-            "Fetch.requestPaused": interceptor.paused,
-            "Page.frameNavigated": self._frame_navigated,
-            "Page.loadEventFired": self._bell.ring,
-            "Network.loadingFailed": self._loading_failed,
-            "Network.dataReceived": self._data_received,
-        })  # fmt: skip
-        settings = {"Network.enable": WATCH_NETWORK, "Target.setAutoAttach": AUTO_ATTACH, **interceptor.settings()}
-        for call in tab.configure(settings | emulation(named_device(self.device, self.config), self.config, tab)):
-            await call
-        if tab.has_cache and tab.cache_since < self._lore.fresh_since(self.url):
-            await tab.clear_cache()
+    def __init__(self, visit: Visit, deadline: float) -> None:
+        self.url: str = visit.url
+        """The URL to be rendered."""
+        self.device: str = visit.device
+        self.config: Config = visit.config
+        self.deadline = deadline
+        """When waiting ends, by `time.monotonic`."""
+        self._visit = visit
 
     async def navigate(self, url: str | None = None) -> None:
-        """Go to `url`, by default the one being rendered. Returns once the document has begun."""
+        """Go to `url`, by default the one to be rendered. Returns once the document has begun."""
         url = page_url(url) if url else self.url
-        self._tab.kind.policy.check_page(url)
+        visit, navigation = self._visit, self.config.navigation
+        visit.tab.kind.policy.check_page(url)
         started = time.monotonic()
-        self._document.expect(url)
-        call = self._tab.session.call("Page.navigate", {"url": url}, max(self._deadline - started, 0) + 1)
-        call.add_done_callback(self._bell.ring)
+        limit_s = min(self.deadline - started, navigation.navigation_timeout_ms / 1000 or math.inf)
+        event = navigation.wait_until or (navigation.navigation_timeout_ms and "domcontentloaded")
         try:
-            async with asyncio.timeout(self._deadline - started):
-                await self._settler.until(call.done)
-                if not self._document.over:
-                    answer = call.result()
-                    if error := answer.get("errorText"):
-                        self._document.fail(url, error)
-                    elif "loaderId" not in answer:
-                        self._document.navigating = False
-                    await self._settler.until(lambda: not self._document.navigating)
+            async with asyncio.timeout(limit_s):
+                await self._commit(url)
+                visit.timings.navigate_ms += (time.monotonic() - started) * 1000
+                if event:
+                    await visit.waits.for_event(event)
         except TimeoutError:
-            budget_s = self.config.navigation.render_budget_ms / 1000
-            raise RenderTimeout(f"the origin did not answer within the deadline of {budget_s:g} s") from None
-        self.timings.navigate_ms += (time.monotonic() - started) * 1000
+            missed = "the origin did not answer" if visit.document.navigating else f"{event} did not come"
+            if limit_s == navigation.navigation_timeout_ms / 1000:
+                raise RenderTimeout(f"{missed} within `navigation_timeout_ms`, {limit_s:g} s") from None
+            if visit.document.navigating:
+                raise RenderTimeout(
+                    f"{missed} within the deadline of {navigation.render_budget_ms / 1000:g} s"
+                ) from None
 
     async def settle(self) -> None:
-        """Wait until the page has nothing left to do, or until the deadline, which the snapshot's health then tells."""
-        started, settler = time.monotonic(), self._settler
-        try:
-            async with asyncio.timeout(self._deadline - started):
-                await (settle_in_real_time(settler, self.config) if self.config.settle.real_time else settler.settle())
-        except TimeoutError:
-            budget_ms = self.config.navigation.render_budget_ms
-            if self._document.navigating:
-                raise RenderTimeout(f"it was still navigating at the deadline of {budget_ms / 1000:g} s") from None
-            growing = time.monotonic() - settler.grew_at < min(_GROWING_S, budget_ms / 4000)
-            self._late = deadline_cause(budget_ms, ready=settler.ready, growing=growing)
-        self.timings.settle_ms += (time.monotonic() - started) * 1000
-        self.timings.skipped_ms = settler.skipped_ms
-
-    async def evaluate(self, expression: str) -> Any:
-        """The value of a JavaScript expression, awaited if it is a promise. It must be plain data."""
-        params = {"expression": expression, "awaitPromise": True, "returnByValue": True}
-        answer = await self._tab.session.call("Runtime.evaluate", params)
-        if thrown := answer.get("exceptionDetails"):
-            raise RenderError(f"the script threw {thrown.get('exception', {}).get('description', thrown['text'])}")
-        return answer["result"].get("value")
+        """Wait until the page has nothing left to do, or until the deadline, which its health then tells."""
+        visit, started = self._visit, time.monotonic()
+        self._require_document()
+        if not (self.config.navigation.skip_settle_when_non_indexable and await self._is_non_indexable()):
+            await self._settle_once()
+            # Those waits may use up the deadline, though the page had settled.
+            async with self._until_deadline():
+                if not visit.late and await visit.waits.as_configured() and not self.config.settle.real_time:
+                    await visit.settler.settle()
+        visit.timings.settle_ms += (time.monotonic() - started) * 1000
+        visit.timings.skipped_ms = visit.settler.skipped_ms
 
     async def snapshot(self) -> Snapshot:
-        """The page as it is now. The page itself is left unchanged."""
-        started, document = time.monotonic(), self._document
-        captured = None
-        while captured is None and not document.over:
-            await self._settler.until(lambda: not document.navigating)
-            captured = await self._settler.ask("capture", self._capture_options())
-        snapshot = Snapshot(
-            url=self.url,
-            final_url=document.url,
-            device=self.device,
-            status=document.status,
-            origin_status=document.status,
-            headers=relayed_headers(document.headers),
-            origin_headers=document.headers,
-            content=document.content,
-            timings=self.timings,
+        """The page as it is now, post-processed. The page itself stays as it is."""
+        return await self._visit.capture()
+
+    async def evaluate(self, expression: str, *arguments: Any) -> Any:
+        """The value of a JavaScript expression, awaited if it is a promise. It must be plain data.
+
+        With `arguments`, the expression is a function and is called with them, so that text stays text.
+        """
+        if arguments:
+            expression = f"({expression})(...{msgspec.json.encode(arguments).decode()})"
+        params = {"expression": expression, "awaitPromise": True, "returnByValue": True}
+        call = self._visit.tab.session.call("Runtime.evaluate", params, self.config.navigation.render_budget_ms / 1000)
+        try:
+            # The script may be waiting for a frame or an image.
+            while not (await asyncio.wait([call], timeout=0.1))[0]:
+                if self._visit.document.commits:
+                    await self._visit.settler.look()
+            answer = call.result()
+        except NoAnswer:
+            raise PageHung("a script given to evaluate() never ended") from None
+        if thrown := answer.get("exceptionDetails"):
+            reason = thrown.get("exception", {})
+            raise RenderError(f"the script threw {reason.get('description') or reason.get('value') or thrown['text']}")
+        return answer["result"].get("value")
+
+    async def count(self, selector: str) -> int:
+        """How many elements match, through shadow roots."""
+        return await self._visit.waits.count(selector)
+
+    async def wait(self, ms: float) -> None:
+        """Let the page run in real time."""
+        self._require_document()
+        await self._visit.waits.pause(ms / 1000)
+
+    async def wait_for(self, selector: str, *, min_count: int = 1, timeout_ms: int | None = None) -> bool:
+        """Wait for matching elements, through shadow roots. False if the timeout or the deadline comes first."""
+        self._require_document()
+        left_ms = int((self.deadline - time.monotonic()) * 1000)
+        timeout_ms = left_ms if timeout_ms is None else min(timeout_ms, left_ms)
+        rule = WaitRule(selector=selector, scroll_into_view=False, min_count=min_count, timeout_ms=timeout_ms)
+        return await self._visit.waits.for_rule(rule)
+
+    async def cookies(self) -> list[Json]:
+        """The cookies of the page's URL, as CDP's `Network.Cookie`."""
+        urls = [self._visit.document.url or self.url]
+        return list((await self.cdp("Network.getCookies", {"urls": urls}))["cookies"])
+
+    async def set_cookie(self, name: str, value: str, **attributes: Any) -> None:
+        """For the page's origin, unless `attributes`, which are those of CDP's `Network.setCookie`, say otherwise."""
+        await self.cdp(
+            "Network.setCookie", {"url": self._visit.tab.kind.origin, "name": name, "value": value} | attributes
         )
-        if document.redirect:
-            snapshot.status, snapshot.headers["location"] = document.redirect
-        elif document.content is not None:
-            snapshot.headers["content-type"] = document.headers.get("content-type", "application/octet-stream")
-        elif captured:
-            self._fill(snapshot, captured)
-        snapshot.redirect = snapshot.headers.get("location")
-        self.timings.capture_ms += (time.monotonic() - started) * 1000
-        return snapshot
 
-    def spoil(self) -> None:
-        """Keep the tab from being used again."""
-        self._tab.reusable = False
+    async def cdp(self, method: str, params: Json | None = None) -> Json:
+        """Send any DevTools command to the page's target."""
+        self._visit.tab.reusable = False
+        return await self._visit.tab.session.call(method, params)
 
-    def finish(self) -> None:
-        """Note what this visit says about the tab."""
-        self._realms.close()
-        self._tab.session.on_end = None
-        # An answer that is still on its way could set a cookie after the wipe.
-        if self._late or any(
-            not request.status for request in self._traffic.open.values() if request.kind != "Document"
-        ):
-            self._tab.reusable = False
+    async def screenshot(self, format: Literal["png", "jpeg"] = "png", *, full_page: bool = False) -> bytes:
+        await self._pose()
+        call, viewport = self._visit.tab.session.call, self.config.devices[self.device].viewport
+        params: Json = {"format": format, **({"quality": 85} if format == "jpeg" else {})}
+        width, height = viewport.width, viewport.height
+        if full_page:
+            content = (await call("Page.getLayoutMetrics"))["cssContentSize"]
+            width, height = math.ceil(content["width"]), math.ceil(content["height"])
+            params |= {
+                "captureBeyondViewport": True,
+                "clip": {"x": 0, "y": 0, "width": width, "height": height, "scale": 1},
+            }
+        width, height = (round(side * viewport.device_scale_factor) for side in (width, height))
+        if width * height > MAX_PICTURE_PIXELS or max(width, height) > MAX_PICTURE_SIDE:
+            limit = f"{MAX_PICTURE_PIXELS // 10**6} megapixels and {MAX_PICTURE_SIDE:,} pixels a side"
+            raise RenderError(f"a picture of {width:,} by {height:,} pixels is past the limit of {limit}")
+        return base64.b64decode((await call("Page.captureScreenshot", params, _PICTURE_TIMEOUT_S))["data"])
 
-    def _capture_options(self) -> Json:
-        options: Json = msgspec.to_builtins(self.config.post_process)
-        if options["flatten_shadow_dom"] is None:
-            options["flatten_shadow_dom"] = options["strip_scripts"]
-        return options | {"blocked_patterns": self.config.block.url_patterns}
+    async def pdf(self) -> bytes:
+        await self._pose()
+        options = {"printBackground": True, "preferCSSPageSize": True}
+        return base64.b64decode(
+            (await self._visit.tab.session.call("Page.printToPDF", options, _PICTURE_TIMEOUT_S))["data"]
+        )
 
-    def _fill(self, snapshot: Snapshot, captured: Json) -> None:
-        metas = [(name, content) for name, content in captured["metas"]]
-        snapshot.html, snapshot.final_url = captured["html"], captured["url"]
-        snapshot.title, snapshot.text_length = captured["title"], captured["textLength"]
-        snapshot.description = dict(metas).get("description", "")
-        snapshot.status = apply_metas(snapshot.status, snapshot.headers, metas, snapshot.final_url)
-        if snapshot.origin_status >= 400:
-            return  # An error page is the origin's answer, whatever it lacks.
-        self._traffic.thin = captured["thin"]
-        snapshot.causes = (*filter(None, [self._late]), *network_causes(self._traffic, captured["rejectedScripts"]))
-        snapshot.health = health_of(snapshot.causes, thin=captured["thin"])
-        if snapshot.health is Health.UNFINISHED:
-            snapshot.status = 504
-            snapshot.headers.pop("location", None)
-        elif not self._late:
-            self._traffic.remember_long_polls()
+    def har(self, title: str = "") -> Json:
+        """The requests so far, as an HTTP Archive."""
+        return archive(self._visit.traffic.log, title or self.url)
 
-    def _frame_navigated(self, event: Json) -> None:
-        frame = event["frame"]
-        if frame["id"] == self._tab.frame_id and self._document.navigating:
-            self._traffic.begin_document(frame["url"], frame["loaderId"])
-            self._document.commit(frame)
+    async def _commit(self, url: str) -> None:
+        visit, document = self._visit, self._visit.document
+        document.expect(url)
+        call = visit.tab.session.call("Page.navigate", {"url": url}, self.config.navigation.render_budget_ms / 1000 + 1)
+        call.add_done_callback(visit.bell.ring)
+        await visit.settler.until(call.done)
+        if document.over:
+            return
+        answer = call.result()
+        if error := answer.get("errorText"):
+            document.fail(url, error)
+        elif "loaderId" not in answer:
+            document.stay()
+        await visit.settler.until(lambda: not document.navigating)
 
-    def _loading_failed(self, event: Json) -> None:
-        request = self._traffic.open.get(event["requestId"])
-        self._traffic.failed(event)
-        if request and request.kind == "Document":
-            self._document.fail(request.url, event["errorText"])
+    async def _settle_once(self) -> None:
+        visit, budget_ms = self._visit, self.config.navigation.render_budget_ms
+        try:
+            async with asyncio.timeout(self.deadline - time.monotonic()):
+                await (visit.waits.in_real_time() if self.config.settle.real_time else visit.settler.settle())
+        except TimeoutError:
+            if visit.document.navigating:
+                raise RenderTimeout(f"it was still navigating at the deadline of {budget_ms / 1000:g} s") from None
+            growing = time.monotonic() - visit.settler.grew_at < min(_GROWING_S, budget_ms / 4000)
+            visit.late = deadline_cause(budget_ms, ready=visit.settler.ready, growing=growing)
 
-    def _data_received(self, event: Json) -> None:
-        self._traffic.streamed(event)
-        request = self._traffic.open.get(event["requestId"])
-        if request and request.kind == "Document" and request.size > MAX_DOCUMENT_BYTES:
-            self._tab.session.end(too_large())
+    async def _is_non_indexable(self) -> bool:
+        visit, facts = self._visit, None
+        async with self._until_deadline():
+            await visit.waits.for_event("domcontentloaded")
+            facts = await visit.settler.ask("facts")
+        if not facts:
+            return False
+        headers = relayed_headers(visit.document.headers)
+        status = apply_metas(visit.document.status, headers, facts["metas"], facts["url"])
+        return not judge(facts["url"], status, headers, facts["metas"], facts["canonical"], self.config).indexable
+
+    async def _pose(self) -> None:
+        self._require_document()
+        if not self._visit.tab.kind.draws:
+            raise UsageError("this page is not drawn; pass draw=True to take pictures of it")
+        await self._visit.settler.ask("pose")
+        async with self._until_deadline():
+            await self._visit.settler.wait_for_network()
+
+    @contextlib.asynccontextmanager
+    async def _until_deadline(self) -> AsyncIterator[None]:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self.deadline - time.monotonic()):
+                yield
+
+    def _require_document(self) -> None:
+        if not self._visit.document.url:
+            raise UsageError("the page is still blank; call navigate() first")

@@ -1,7 +1,9 @@
 """A request that a page made, as far as settling and health care."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from stillframe.browser.cdp import Json
 
 DATA_KINDS = frozenset({"XHR", "Fetch"})
 STREAM_KINDS = frozenset({"EventSource", "WebSocket"})
@@ -12,15 +14,20 @@ _SESSION_IDS = re.compile(r"(?<==)(?=[\w-]{0,64}\d)[\w-]{12,}")
 
 @dataclass(slots=True, eq=False)
 class Request:
+    id: str
     url: str
     method: str
     kind: str
     """Chromium's resource type, or `Frame` for the document of a subframe."""
-    body: str
+    sent: Json
     in_subframe: bool
     started: float
     heard: float
     """When it last showed a sign of life."""
+    hops: list[tuple[Json, Json, float]] = field(default_factory=list)
+    """For each redirect: its response, the request that followed, and when."""
+    response: Json = field(default_factory=dict)
+    answered: float | None = None
     status: int = 0
     media_type: str = ""
     error: str | None = None
@@ -38,6 +45,10 @@ class Request:
     """The page does not wait for it."""
 
     @property
+    def response_headers(self) -> dict[str, str]:
+        return {name.lower(): value for name, value in self.response.get("headers", {}).items()}
+
+    @property
     def endpoint(self) -> str:
         return f"{self.method} {self.url.partition('?')[0]}"
 
@@ -46,7 +57,7 @@ class Request:
         """Equal for a request and its repeats, though they carry a cache buster or an attempt number."""
         if self.kind == "Script":
             return self.endpoint
-        return f"{self.method} {_ATTEMPT_MARKS.sub('', self.url).rstrip('?&')} {self.body}"
+        return f"{self.method} {_ATTEMPT_MARKS.sub('', self.url).rstrip('?&')} {self.sent.get('postData', '')}"
 
     @property
     def poll_key(self) -> str:

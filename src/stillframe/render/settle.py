@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -57,6 +58,8 @@ class Settler:
         """`window.prerenderReady`, when last seen."""
         self.grew_at = 0.0
         self.skipped_ms = 0.0
+        self.waits: defaultdict[str, float] = defaultdict(float)
+        """Seconds spent waiting, by URL or by the name of a wait."""
         self._tab = tab
         self._config = config
         self._document = document
@@ -102,7 +105,9 @@ class Settler:
             lulls = lulls + 1 if unchanged and report.get("activity") == activity else 0
             activity = report.get("activity", -1)
             if lulls > 1:
-                await self._bell.wait(time.monotonic() + min(0.001 * 2**lulls, _LOOK_S))
+                paused = time.monotonic()
+                await self._bell.wait(paused + min(0.001 * 2**lulls, _LOOK_S))
+                self.waits["window.prerenderReady" if self.ready is False else "the page"] += time.monotonic() - paused
                 lulls = min(lulls, 10)
 
     async def wait_for_network(self) -> bool:
@@ -112,15 +117,17 @@ class Settler:
             if self._document.over:
                 return False
             started = time.monotonic()
-            until, by_third_parties = self._traffic.held_until()
+            until, request, by_third_party = self._traffic.hold()
             if until <= started + 0.001:
                 return True
             if started >= self._looked_at + _LOOK_S:
                 await self.look()
             else:
                 await self._bell.wait(min(until, self._looked_at + _LOOK_S))
-            if by_third_parties:
-                self._traffic.third_party_left_s -= time.monotonic() - started
+            waited = time.monotonic() - started
+            self.waits[request.url if request else ""] += waited
+            if by_third_party:
+                self._traffic.third_party_left_s -= waited
 
     async def until(self, condition: Callable[[], bool]) -> None:
         """Wait for an event that makes `condition` true. Raises what ended the page or its document."""

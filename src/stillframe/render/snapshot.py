@@ -1,6 +1,7 @@
 """The result of a render."""
 
 import enum
+from typing import Any
 
 from msgspec import Struct, field
 
@@ -44,6 +45,34 @@ class Timings(Struct, kw_only=True):
     """How far the page's clock jumped. It is no part of the total."""
 
 
+class Wait(Struct, frozen=True):
+    what: str
+    """A URL, or the name of a setting or signal."""
+    ms: float
+
+
+class RequestRecord(Struct, frozen=True):
+    url: str
+    kind: str
+    """Chromium's resource type, such as `Document`, `Script`, `XHR` or `Fetch`."""
+    status: int
+    """0 without a response."""
+    error: str | None
+    first_party: bool
+    start_ms: float
+    duration_ms: float | None
+    """None if it was still open."""
+
+
+class Explanation(Struct, frozen=True):
+    """Why the render took as long as it did, and what went wrong on the way."""
+
+    waits: tuple[Wait, ...] = ()
+    """The longest first."""
+    requests: tuple[RequestRecord, ...] = ()
+    console_errors: tuple[str, ...] = ()
+
+
 class Snapshot(Struct, kw_only=True):
     url: str
     """The URL that was asked for."""
@@ -61,7 +90,7 @@ class Snapshot(Struct, kw_only=True):
     """The absolute target, when the status is a redirect."""
     html: str = ""
     content: bytes | None = None
-    """The body, when it is not HTML."""
+    """The body, when another format was asked for or the origin did not send a page."""
     title: str = ""
     description: str = ""
     text_length: int = 0
@@ -69,6 +98,12 @@ class Snapshot(Struct, kw_only=True):
     causes: tuple[Cause, ...] = ()
     verdict: Verdict = Verdict()
     timings: Timings = field(default_factory=Timings)
+    explanation: Explanation = Explanation()
+    bundles: dict[str, str] = field(default_factory=dict)
+    """The first-party scripts and style sheets, each with a fingerprint that changes when the file does."""
+    screenshot: bytes | None = None
+    """A PNG of the same render, if one was asked for."""
+    probes: dict[str, Any] = field(default_factory=dict)
 
     @property
     def body(self) -> bytes:

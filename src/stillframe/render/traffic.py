@@ -1,9 +1,11 @@
 """Follows a page's requests, and says for how long they hold the render."""
 
+import asyncio
 import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from stillframe.browser.cdp import Json, Listener
 from stillframe.browser.tab import Tab
@@ -14,7 +16,7 @@ from stillframe.render.trackers import is_collector, is_tracking_site
 from stillframe.urls import host_and_port, host_of, site_of
 
 MAX_REQUESTS = 20_000
-"""Past this, finished requests that did not fail are no longer recorded."""
+"""Later requests still hold the render and count for its health, but are not listed."""
 
 _NEVER_HOLD = frozenset({"Ping", "Prefetch", "Media", "Manifest", "CSPViolationReport", "Preflight", "TextTrack"})
 _ESSENTIAL = DATA_KINDS | {"Script", "Stylesheet", "Document"}
@@ -25,6 +27,12 @@ _FIRST_MESSAGES = 5
 _STREAM_S = 5.0
 _ROUTINE_REPEATS = 5
 _ROUTINE_S = 3.0
+
+
+class Hold(NamedTuple):
+    until: float
+    request: Request | None
+    by_third_party: bool
 
 
 class Traffic:
@@ -47,6 +55,8 @@ class Traffic:
         self._repeats: Counter[str] = Counter()
         self._last_news = self._last_growth = time.monotonic()
         self._ready = False
+        self._arrivals: dict[str, asyncio.Future[bool]] = {}
+        self._essential = _ESSENTIAL | STREAM_KINDS | ({"Image", "Font"} if tab.kind.images else set())
 
     def listeners(self) -> dict[str, Listener]:
         return {
@@ -92,6 +102,11 @@ class Traffic:
     def forget(self, request_id: str) -> None:
         self._end(request_id)
 
+    async def arrives_whole(self, request_id: str) -> bool:
+        if request_id not in self.open:
+            return any(request.id == request_id and not request.error for request in reversed(self.log))
+        return await self._arrivals.setdefault(request_id, asyncio.get_running_loop().create_future())
+
     def is_first_party(self, request: Request) -> bool:
         if request.in_subframe:
             return False
@@ -120,21 +135,17 @@ class Traffic:
             if request.kind in DATA_KINDS and not request.status and request.started <= since + 0.01:
                 self._lore.long_polls[request.poll_key] = True
 
-    def holders(self) -> Iterator[tuple[Request, float]]:
-        """Each open request, and until when it holds the render."""
-        for request in self.open.values():
-            yield request, self._holds_until(request)
-
-    def held_until(self) -> tuple[float, bool]:
-        """Until when the render must wait if nothing happens, and whether only third parties hold it."""
+    def hold(self) -> Hold:
+        """Until when the render must wait if nothing happens, and for what."""
         now = time.monotonic()
-        first = third = 0.0
-        for request, until in self.holders():
-            if not self._ready and request.kind in _ESSENTIAL | STREAM_KINDS and self.is_first_party(request):
-                first = max(first, until)
-            else:
-                third = max(third, min(until, now + self.third_party_left_s))
-        return (first, False) if first > now else (third, True)
+        first = third = Hold(0, None, True)
+        for request in self.open.values():
+            until = self._holds_until(request)
+            if not self._ready and request.kind in self._essential and self.is_first_party(request):
+                first = Hold(until, request, False) if until > first.until else first
+            elif (until := min(until, now + self.third_party_left_s)) > third.until:
+                third = Hold(until, request, True)
+        return first if first.until > now else third
 
     def _holds_until(self, request: Request) -> float:
         if request.dismissed or request.kind in _NEVER_HOLD:
@@ -146,7 +157,7 @@ class Traffic:
         patience = self._config.settle.long_poll_ms / 1000
         if request.routine:
             return self._last_news + (patience if self.thin else min(patience, _ROUTINE_S))
-        if self.thin and request.kind != "Stylesheet" and (not request.status or request.kind == "Script"):
+        if self.thin and (request.kind == "Script" or (request.kind in DATA_KINDS and not request.status)):
             return math.inf
         if not self._patient and not request.status and request.poll_key in self._lore.long_polls:
             return request.started + _KNOWN_LONG_POLL_S
@@ -166,7 +177,8 @@ class Traffic:
 
     def _sent(self, event: Json) -> None:
         sent, kind = event["request"], event.get("type", "Other")
-        if "redirectResponse" in event and event["requestId"] in self.open:
+        if "redirectResponse" in event and (request := self.open.get(event["requestId"])):
+            request.hops.append((event["redirectResponse"], sent, time.monotonic()))
             return self._note()
         if sent["url"].startswith("data:"):
             return None
@@ -174,14 +186,14 @@ class Traffic:
         if kind == "Script" and not in_subframe and event["initiator"]["type"] == "parser":
             self._script_hosts.add(host_of(sent["url"]))
         kind = "Frame" if kind == "Document" and in_subframe else kind
-        return self._start(event["requestId"], sent["url"], sent["method"], kind, sent.get("postData", ""), in_subframe)
+        return self._start(event["requestId"], sent, kind, in_subframe)
 
     def _socket_created(self, event: Json) -> None:
-        self._start(event["requestId"], event["url"], "GET", "WebSocket", "", False)
+        self._start(event["requestId"], {"url": event["url"], "method": "GET"}, "WebSocket", False)
 
-    def _start(self, key: str, url: str, method: str, kind: str, body: str, in_subframe: bool) -> None:
+    def _start(self, key: str, sent: Json, kind: str, in_subframe: bool) -> None:
         now = time.monotonic()
-        request = self.open[key] = Request(url, method, kind, body, in_subframe, started=now, heard=now)
+        request = self.open[key] = Request(key, sent["url"], sent["method"], kind, sent, in_subframe, now, now)
         if len(self.log) < MAX_REQUESTS:
             self.log.append(request)
         if kind in DATA_KINDS:
@@ -194,7 +206,10 @@ class Traffic:
         if request := self.open.get(event["requestId"]):
             response = event["response"]
             request.status, request.media_type = response["status"], response.get("mimeType", "")
-            request.heard = time.monotonic()
+            request.response, request.heard = response, time.monotonic()
+            request.answered = request.heard
+            if request.status in (401, 407) or "accept-ch" in request.response_headers:
+                self._tab.reusable = False  # Credentials and client hints outlive a wipe.
             if request.media_type == "text/event-stream":
                 request.kind = "EventSource"
             elif request.kind in DATA_KINDS:
@@ -228,7 +243,7 @@ class Traffic:
             self._note()
 
     def _finished(self, event: Json) -> None:
-        if request := self._end(event["requestId"]):
+        if request := self._end(event["requestId"], whole=True):
             self._judge(request)
 
     def failed(self, event: Json) -> None:
@@ -256,7 +271,9 @@ class Traffic:
             self._failures.pop(request.question, None)
             self._failures.pop(request.endpoint, None)
 
-    def _end(self, key: str) -> Request | None:
+    def _end(self, key: str, *, whole: bool = False) -> Request | None:
+        if (arrival := self._arrivals.pop(key, None)) and not arrival.done():
+            arrival.set_result(whole)
         if request := self.open.pop(key, None):
             request.ended = time.monotonic()
             self._note(request)

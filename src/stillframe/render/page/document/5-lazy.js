@@ -127,23 +127,6 @@ function keepRevealed() {
   }
 }
 
-/** In real time the browser does the rest. False once every scroller is at its end. @param {number} fraction */
-agent.stroll = (fraction) => {
-  const boxes = [...findEverywhere('*')].filter(
-    (box) => box.scrollHeight > box.clientHeight + 1 && box.clientHeight && /auto|scroll/.test(styleOf(box).overflowY),
-  );
-  for (const box of [viewportScroller(), ...boxes]) {
-    const before = box.scrollTop;
-    scrollBox(box, { top: before + box.clientHeight * fraction, behavior: 'instant' });
-    if (box.scrollTop <= before) continue;
-    scrolledTo.set(box, box.scrollTop);
-    if (box !== viewportScroller()) box.scrollIntoView({ block: 'nearest', behavior: 'instant' });
-    return true;
-  }
-  return false;
-};
-agent.goHome = goHome;
-
 function exploreLazyContent() {
   if (journey && !journey.next().done) return true;
   journey = isTop && lazy.rounds < SETTINGS.lazy_rounds ? travel() : null;

@@ -97,35 +97,6 @@ surface.facts = (idle) => {
     growth: progress.growth,
     skew: clock.skew,
     needsImages,
+    elements: idle ? null : document.getElementsByTagName('*').length,
   };
-};
-
-// Registering would spoil the tab and download a whole offline copy. A first visit is never served by the worker, so
-// the page gets a registration that stays empty.
-onFirstUse(navigator, 'serviceWorker', () => {
-  const registration = Object.assign(new EventTarget(), {
-    scope: `${location.origin}/`,
-    installing: null,
-    waiting: null,
-    active: null,
-    update: async () => {},
-    unregister: async () => true,
-    pushManager: { getSubscription: async () => null },
-  });
-  hook(ServiceWorkerContainer.prototype, 'register', () => OwnPromise.resolve(registration));
-  hookAccessor(ServiceWorkerContainer.prototype, 'ready', 'get', () => OwnPromise.resolve(registration));
-});
-
-const setWindowName = /** @type {Function} */ (describe(window, 'name')?.set);
-
-/** @param {Parameters<typeof serialize>[0]} options */
-agent.capture = (options) => {
-  keepRevealed();
-  return { ...serialize(options), url: location.href, thin: isThin(), rejectedScripts };
-};
-
-/** Called when the render is over and scripts are off. False if the tab must not be used again. */
-agent.leave = () => {
-  invoke(setWindowName, window, ['']);
-  return wipeable;
 };

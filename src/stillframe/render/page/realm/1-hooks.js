@@ -14,6 +14,7 @@ const OwnEvent = Event;
 const complain = reportError.bind(realm);
 const realTimeout = /** @type {(callback: unknown, ms?: number) => number} */ (setTimeout.bind(realm));
 const cancelRealTimeout = clearTimeout.bind(realm);
+const realFrame = realm.requestAnimationFrame?.bind(realm);
 const realNow = /** @type {() => number} */ (performance.now.bind(performance));
 const postRealTask = realm.scheduler.postTask.bind(realm.scheduler);
 

@@ -1,0 +1,41 @@
+"""A settled page in each of the formats besides HTML."""
+
+import asyncio
+from typing import Literal, get_args
+
+import msgspec
+
+from stillframe.render.page import Page
+from stillframe.render.snapshot import Snapshot
+
+Format = Literal["html", "markdown", "png", "jpeg", "pdf", "har", "json"]
+FORMATS: tuple[Format, ...] = get_args(Format)
+PICTURES = frozenset({"png", "jpeg", "pdf"})
+
+_MEDIA_TYPES = {
+    "markdown": "text/markdown; charset=utf-8",
+    "png": "image/png",
+    "jpeg": "image/jpeg",
+    "pdf": "application/pdf",
+    "har": "application/json",
+    "json": "application/json",
+}
+
+
+async def convert(snapshot: Snapshot, page: Page, format: Format, *, full_page: bool) -> None:
+    """Give the snapshot its body in `format`. A redirect, or a reply that is not a page, has only HAR and JSON."""
+    if format == "json":
+        snapshot.content = msgspec.json.encode(snapshot, enc_hook=repr)
+    elif format == "har":
+        snapshot.content = msgspec.json.encode(page.har(snapshot.title))
+    elif format == "html" or not snapshot.html or snapshot.redirect:
+        return
+    elif format == "markdown":
+        from stillframe.render.markdown import to_markdown
+
+        snapshot.content = (await asyncio.to_thread(to_markdown, snapshot.html, snapshot.final_url)).encode()
+    elif format == "pdf":
+        snapshot.content = await page.pdf()
+    else:
+        snapshot.content = await page.screenshot(format, full_page=full_page)
+    snapshot.headers["content-type"] = _MEDIA_TYPES[format]
