@@ -21,6 +21,12 @@ def _milliseconds(text: str) -> int:
         raise ValueError("must be a duration such as 30s or 1m30s") from None
 
 
+def _port(text: str) -> int:
+    if not text.isdecimal():
+        raise ValueError("must be a port number")
+    return int(text)
+
+
 # Later entries win.
 _FOREIGN: dict[str, tuple[str, Callable[[str], Any]]] = {
     "HTTP_PROXY": ("network.http_proxy", str),
@@ -30,6 +36,9 @@ _FOREIGN: dict[str, tuple[str, Callable[[str], Any]]] = {
     "NO_PROXY": ("network.no_proxy", str),
     "no_proxy": ("network.no_proxy", str),
     "REDIS_URL": ("store.redis_url", str),
+    "STILLFRAME_DATA_DIR": ("store.data_dir", str),
+    "STILLFRAME_REDIS_URL": ("store.redis_url", str),
+    "PORT": ("port", _port),
     "CHROME_PATH": ("chrome_path", str),
     "RENDER_TIMEOUT": ("navigation.render_budget_ms", _milliseconds),
 }
