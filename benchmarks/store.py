@@ -24,10 +24,11 @@ import uvloop
 
 from stillframe.config import Config
 from stillframe.config.store import StoreSettings
-from stillframe.store import Filter, Job, Listing, Page, Scope, Sitemap, Store, open_store, page_key
+from stillframe.store import Filter, Job, Listing, Order, Page, Priority, Scope, Sitemap, Store, open_store, page_key
 from tests.support.redis import RedisCluster, RedisServer
 
 SECONDS = 2.0
+SITEMAP_URLS = 50_000
 
 
 def show(label: str, value: str) -> None:
@@ -91,8 +92,8 @@ async def ingest(store: Store, numbers: range) -> None:
     await store.sitemaps.put(Sitemap(name="shop"))
     lease = await store.sitemaps.claim(60)
     assert lease
-    for start in range(0, len(numbers), 4_000):
-        urls = map(url, numbers[start : start + 4_000])
+    for start in range(0, len(numbers), SITEMAP_URLS):
+        urls = map(url, numbers[start : start + SITEMAP_URLS])
         assert await store.sitemaps.add(
             lease, [Listing(page_key(u, "desktop"), {"url": u, "device": "desktop"}) for u in urls]
         )
@@ -127,7 +128,7 @@ async def queue(store: Store, settings: StoreSettings, keys: int) -> None:
         "  growth of this process, without mapped files",
         f"{(after.rss - after.shared - memory.rss + memory.shared) / 1e6:.0f} MB",
     )
-    show("  size", f"{await size(settings) / keys:.0f} bytes a key")
+    show("  size", f"{size(settings) / keys:.0f} bytes a key")
     big_ms = await claim_ms()
     show(
         f"Claiming 25 of {keys // 100:,} / of {keys:,}", f"{small_ms:.2f} / {big_ms:.2f} ms ({big_ms / small_ms:.2f}x)"
@@ -136,17 +137,30 @@ async def queue(store: Store, settings: StoreSettings, keys: int) -> None:
         rate = await per_second(lambda limit=limit, content=content: cycle(limit, content), 8, keys / 4)
         show(f"Cycles, {limit} a claim, {len(content):,}-byte pages", f"{rate:,.0f} /s")
 
+    await store.jobs.pause()
+    async with open_store(Config(store=settings)) as other:
+        delays = []
+        for n in range(50):
+            waiting = asyncio.create_task(other.jobs.claim("idle", 1, 60, wait_s=10))
+            await asyncio.sleep(0.02)
+            began = time.perf_counter()
+            await store.jobs.enqueue(Order(key=page_key(url(n), "urgent"), priority=Priority.URGENT))
+            assert await waiting
+            delays.append((time.perf_counter() - began) * 1000)
+    show("An urgent job to another instance, median / max", f"{statistics.median(delays):.1f} / {max(delays):.1f} ms")
+
 
 async def fill(store: Store, keys: int, body: bytes) -> None:
+    in_order = sorted(range(keys), key=url)
     for start in range(0, keys, 1_000):
-        numbers = range(start, min(start + 1_000, keys))
+        numbers = in_order[start : start + 1_000]
         pages = (page(page_key(url(n), "desktop"), store.now(), body, 200 if n % 997 else 404) for n in numbers)
         await asyncio.gather(*map(store.pages.put, pages))
 
 
 async def pages(store: Store, settings: StoreSettings, keys: int) -> None:
     await fill(store, keys, b"x")
-    show("Size", f"{await size(settings) / keys:.0f} bytes a page")
+    show("Size", f"{size(settings) / keys:.0f} bytes a page")
     calls: dict[str, Callable[[], Awaitable[object]]] = {
         "Counts": store.pages.counts,
         "Usage": store.pages.usage,
@@ -214,9 +228,9 @@ async def connect(address: str) -> redis.asyncio.Redis | redis.asyncio.RedisClus
     return (redis.asyncio.RedisCluster if clustered else redis.asyncio.Redis).from_url(address)
 
 
-async def size(settings: StoreSettings) -> int:
+def size(settings: StoreSettings) -> int:
     if not settings.redis_url:
-        return os.stat(f"{settings.data_dir}/store.db").st_size  # noqa: PTH116
+        return Path(settings.data_dir, "store.db").stat().st_size
     return sum(child.memory_info().rss for child in psutil.Process().children() if "redis" in child.name())
 
 

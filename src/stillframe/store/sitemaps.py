@@ -7,6 +7,7 @@ import asyncio
 import secrets
 from collections.abc import AsyncIterator, Callable, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from msgspec import Struct
@@ -96,9 +97,10 @@ class Sitemaps:
         return await self._renew(lease, data) is not None
 
     async def add(self, lease: Sitemap, listings: Sequence[Listing]) -> bool:
-        """Schedules the keys and renews the lease. False if that was lost. Give a few thousand at a time.
+        """Schedules the keys and renews the lease. False if that was lost.
 
-        A key without a page is due now, as is one whose `lastmod` changed.
+        A key without a page is due now, as is one whose `lastmod` changed. Keys are written in order, so 50,000 at a
+        time go faster than fewer.
         """
         for count, listing in enumerate(listings, 1):
             limits.check_key(listing.key)
@@ -108,6 +110,7 @@ class Sitemaps:
                 await asyncio.sleep(0)
         if (record := await self._renew(lease)) is None:
             return False
+        listings = sorted(listings, key=attrgetter("key"))
         tag, stamp, refresh_s = record.tag, record.stamp, record.sitemap.refresh_s
 
         def add(transaction: Transaction, position: int) -> None:

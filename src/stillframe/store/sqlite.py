@@ -78,9 +78,10 @@ class _File:
                 if not self._wait_for_lock(attempt and 1):
                     raise
         db.pragma("synchronous", "normal")
-        db.pragma("wal_autocheckpoint", 8_000)
+        db.pragma("wal_autocheckpoint", 24_000)
+        db.pragma("temp_store", "memory")
         db.pragma("journal_size_limit", 128 * 1024 * 1024)
-        db.pragma("cache_size", -32_000)
+        db.pragma("cache_size", -64_000)
         db.transaction_mode = "IMMEDIATE"
         if not db.pragma("user_version"):
             with db:
