@@ -3,7 +3,9 @@
 import asyncio
 import re
 
+import aiohttp
 import pytest
+from aiohttp import web
 
 from stillframe.middleware.bots import MARKS
 from stillframe.middleware.rules import FILE_EXTENSIONS
@@ -82,6 +84,22 @@ async def test_everything_else_goes_straight_to_the_site(stack):
     for name, (method, target, headers) in (NOT_FOR_SNAPSHOTS | forged).items():
         await visit(url, target, headers, method)
         assert site.requests.pop().raw_path == target and not service.asked, name
+
+
+async def test_nginx_relays_websockets(site, tmp_path):
+    async def greet(request):
+        socket = web.WebSocketResponse()
+        await socket.prepare(request)
+        await socket.send_str("hello")
+        return socket
+
+    site.add("/socket", greet)
+    async with (
+        nginx_recipe(tmp_path, *free_ports(1), site.port, site.port) as url,
+        aiohttp.ClientSession() as session,
+        session.ws_connect(f"{url}/socket", headers=BOT) as socket,
+    ):
+        assert await socket.receive_str() == "hello"
 
 
 async def test_a_service_that_is_down_leaves_the_site_up(recipe, site, tmp_path):

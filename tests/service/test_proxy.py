@@ -298,6 +298,19 @@ async def test_the_origins_address_leaves_a_snapshot_and_a_forged_host_does_not_
     assert {asked.url for asked in service.asked} == {site.url + target}
 
 
+async def test_a_bot_is_not_redirected_to_where_it_already_is(site, service, caplog):
+    async def to_the_public_host(url, headers):
+        return 301, {"x-stillframe": "1", "location": "https://shop.test/a?b"}, b""
+
+    service.answer = to_the_public_host
+    site.add("/a", "the site itself")
+    async with proxying(site.url, service) as url:
+        assert (await visit(url, "/a?b", BOT | {"Host": "shop.test"})).text == "the site itself"
+        assert (await visit(url, "/a?b", BOT | {"Host": "www.shop.test"})).status == 301
+        assert (await visit(url, "/old", BOT | {"Host": "shop.test"})).status == 301
+    assert "redirects to itself" in caplog.text
+
+
 async def test_with_sites_pages_are_rendered_at_their_public_address(site, service):
     async with proxying(site.url, service, sites=["https://shop.test"]) as url:
         assert (await visit(url, "/a", BOT | {"Host": "shop.test:22"})).text == "snapshot of https://shop.test/a é"

@@ -73,6 +73,8 @@ def _read_table() -> dict[str, Bot]:
 MARKS = _read_table()
 """The well-known bots, by the lower-case text that gives each away. The recipes in deploy/ repeat this list."""
 
+_DISCREET_MARKS = {mark: bot for mark, bot in MARKS.items() if not _ROBOT_WORD.search(mark)}
+
 
 def identify(user_agent: str) -> Bot | None:
     """The crawler that sends this user agent. None for people, monitors, feed readers and HTTP libraries."""
@@ -82,10 +84,9 @@ def identify(user_agent: str) -> Bot | None:
 @lru_cache(maxsize=4096)
 def _identify(user_agent: str) -> Bot | None:
     text = user_agent.lower()
-    bot = _first_in(text, MARKS)
-    if bot is None and _ROBOT_WORD.search(text):
-        return _first_in(text, lesser_known())
-    return bot
+    if "bot" in text or "crawl" in text or "spider" in text:
+        return _first_in(text, MARKS) or _first_in(text, lesser_known())
+    return _first_in(text, _DISCREET_MARKS)
 
 
 def _first_in(text: str, marks: dict[str, Bot]) -> Bot | None:

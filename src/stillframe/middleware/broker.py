@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from stillframe.errors import StillframeError
 from stillframe.middleware.rules import Visit
-from stillframe.urls import redacted
+from stillframe.urls import absolute, host_of, origin_of, redacted
 
 log = logging.getLogger("stillframe.middleware")
 
@@ -75,7 +75,7 @@ class Broker:
             return None
         with self._asking(url, visit, seat) as ask:
             ask.reply = fetch(ask)
-        return self._judged(ask)
+        return self._judged(ask, visit)
 
     async def snapshot_async(
         self, url: str, visit: Visit, seat: Seat, fetch: Callable[[Ask], Awaitable[Reply]]
@@ -85,7 +85,7 @@ class Broker:
         with self._asking(url, visit, seat) as ask:
             async with asyncio.timeout(ask.timeout_s):
                 ask.reply = await fetch(ask)
-        return self._judged(ask)
+        return self._judged(ask, visit)
 
     def warn(self, topic: str, message: str) -> None:
         """Log once a minute for each topic, since a crawler repeats whatever went wrong."""
@@ -111,7 +111,7 @@ class Broker:
                 self._failed(f"unexpected {type(error).__name__}")
                 log.debug("the request for a snapshot failed", exc_info=True)
 
-    def _judged(self, ask: Ask) -> Reply | None:
+    def _judged(self, ask: Ask, visit: Visit) -> Reply | None:
         if (reply := ask.reply) is None:
             return None
         error = reply.header("x-stillframe-error")
@@ -123,13 +123,18 @@ class Broker:
             self._failed(f"its browser is not working ({error})")
         else:
             self._succeeded()
-            if not error:
-                return relayable(reply) if _is_page(reply, ask.url) else None
-            if error != "pending":
-                page = redacted(ask.url.partition("?")[0])
-                advice = "; name its host with --allow" if reply.status == 403 else ""
-                self.warn(f"status {reply.status}", f"no snapshot of {page} ({error}), so the site answered{advice}")
+            if error:
+                if error != "pending":
+                    self._no_snapshot(ask, reply, "name its host with --allow" if reply.status == 403 else error)
+            elif _redirects_to_itself(reply, ask.url, visit):
+                self._no_snapshot(ask, reply, "it redirects to itself; give the site's proper origin in `sites`")
+            elif _is_page(reply):
+                return relayable(reply)
         return None
+
+    def _no_snapshot(self, ask: Ask, reply: Reply, cause: str) -> None:
+        page = redacted(ask.url.partition("?")[0])
+        self.warn(f"status {reply.status}", f"no snapshot of {page}, so the site answered: {cause}")
 
     def _paused(self) -> bool:
         with self._lock:
@@ -174,10 +179,15 @@ def encoded(headers: Iterable[tuple[str, str]]) -> list[tuple[bytes, bytes]]:
     return [(name.encode("latin-1"), value.encode("latin-1")) for name, value in headers]
 
 
-def _is_page(reply: Reply, url: str) -> bool:
-    if reply.status == 304:
-        return True
-    if 300 <= reply.status < 400:
-        # The bot may already be using the scheme that this points to, and would then go round in circles.
-        return reply.header("location").partition(":")[2] != url.partition(":")[2]
-    return reply.header("content-type").startswith(("text/html", "text/markdown"))
+def _is_page(reply: Reply) -> bool:
+    return 300 <= reply.status < 400 or reply.header("content-type").startswith(("text/html", "text/markdown"))
+
+
+def _redirects_to_itself(reply: Reply, url: str, visit: Visit) -> bool:
+    """A site may send renders on to its proper scheme or host. A bot that is there already would go in circles."""
+    if not (300 <= reply.status < 400 and (location := reply.header("location"))):
+        return False
+    location, url = absolute(location, url) or location, absolute(url, url) or url
+    asked = (visit.headers.get(name, "").partition(",")[0] for name in ("host", "x-forwarded-host"))
+    same_host = host_of(location) in (host_of(url), *(host_of(f"http://{host}/") for host in asked))
+    return same_host and location.removeprefix(origin_of(location)) == url.removeprefix(origin_of(url))

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from email.utils import formatdate
 
 from stillframe.config import Config
 from stillframe.errors import ConfigError
@@ -65,6 +66,9 @@ class ReverseProxy:
             if self._rules.is_bot(user_agent_of(scope), scope["query_string"].decode("latin-1")) and (
                 reply := await self._snapshot(scope)
             ):
+                reply.headers.append(
+                    ("date", formatdate(usegmt=True))
+                )  # The server adds none: the origin sends its own.
                 await send_reply(reply, scope, send)
             else:
                 await Exchange(self._origin, scope, receive, send).run(self._client, self._broker.warn)
