@@ -1,53 +1,220 @@
-"""Answers `GET /<absolute url>` with a snapshot."""
+"""The snapshot port."""
 
-from typing import Any
+import logging
+import re
+import time
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+from urllib.parse import unquote
 
-import uvicorn
-import uvloop
+import msgspec
+from starlette.types import Receive, Scope, Send
 
-from stillframe.config import Config
-from stillframe.errors import InvalidUrl, Overloaded, Refused, StillframeError
-from stillframe.render.devices import device_for
-from stillframe.render.document import SNAPSHOT_MARKER
-from stillframe.render.renderer import Renderer
-from stillframe.render.snapshot import Health
-from stillframe.urls import page_url, without_tracking
+from stillframe import store
+from stillframe.errors import StillframeError, StoreError, UsageError
+from stillframe.fleet.keys import RenderRequest, key_url, url_to_render, variant_of
+from stillframe.fleet.results import Failed, failed
+from stillframe.render.devices import device_for, named_device
+from stillframe.service import replies
+from stillframe.service.access import refusal
+from stillframe.service.adapters import read_call
+from stillframe.service.cache import Answer
+from stillframe.service.calls import Ask, Call, HttpError, Invalidate, Probe, Recache, json_object, right_for
+from stillframe.service.core import Core
+from stillframe.service.health import Report
+from stillframe.service.replies import Headers, Replies, Reply
+from stillframe.service.requests import RequestLog, read_body, target_of
 
-_STATUSES = {InvalidUrl: 400, Refused: 403, Overloaded: 503}
-_PLAIN = {"content-type": "text/plain; charset=utf-8"}
+log = logging.getLogger(__name__)
 
+MAX_FORWARDED_BYTES = 512
 
-def serve(config: Config, port: int) -> None:
-    async def run() -> None:
-        async with Renderer(config, trust_urls=False) as renderer:
-            await renderer.start()
-
-            async def app(scope: Any, receive: Any, send: Any) -> None:
-                status, headers, body = await _answer(renderer, scope)
-                headers |= {
-                    "content-length": str(len(body)),
-                    "cache-control": "private, no-cache",
-                    SNAPSHOT_MARKER: "1",
-                }
-                lines = [(name.encode(), value.encode()) for name, value in headers.items()]
-                await send({"type": "http.response.start", "status": status, "headers": lines})
-                await send({"type": "http.response.body", "body": body})
-
-            await uvicorn.Server(uvicorn.Config(app, port=port, lifespan="off", access_log=False)).serve()
-
-    uvloop.run(run())
+_REMEMBERED_TARGETS = 16_384
+_LONGEST_REMEMBERED = 512
+_OUR_RENDERER = b"Prerender (+https://github.com/prerender/prerender)"
+_TOKEN = re.compile(r"[?&]prerenderToken=([^&#]*)")
+_PREFER_WAIT = re.compile(rb"(?:^|,)\s*wait\s*=\s*(\d{1,6}(?:\.\d{1,6})?)", re.IGNORECASE)
+_LOOP = Failed(
+    status=508,
+    code="loop",
+    message="this request comes from a render; the site must pass requests with X-Prerender on to its own pages",
+)
 
 
-async def _answer(renderer: Renderer, scope: Any) -> tuple[int, dict[str, str], bytes]:
-    if scope["path"] == "/healthz":
-        return 200, dict(_PLAIN), b"OK"
-    target = scope["raw_path"][1:] + (b"?" + scope["query_string"] if scope["query_string"] else b"")
-    user_agent = dict(scope["headers"]).get(b"user-agent", b"").decode("latin-1")
-    try:
-        url = without_tracking(page_url(target.decode(errors="surrogateescape")))
-        snapshot = await renderer.render(url, device=device_for(user_agent, renderer.config))
-    except StillframeError as error:
-        return _STATUSES.get(type(error), 504), dict(_PLAIN), str(error).encode()
-    if snapshot.health is Health.UNFINISHED:
-        return 504, dict(_PLAIN), snapshot.problem().encode()
-    return snapshot.status, {**snapshot.headers, "content-type": snapshot.content_type}, snapshot.body
+class _Plan(NamedTuple):
+    """All that follows from a request for a snapshot, before any I/O."""
+
+    ask: Ask
+    key: str
+    request: RenderRequest
+
+
+class SnapshotApp:
+    def __init__(self, core: Core, requests: RequestLog) -> None:
+        self._core = core
+        self._config = core.config
+        self._requests = requests
+        self._replies = Replies(core.config, core.store.now)
+        self._forwarded = sorted({name.lower().encode() for name in core.config.cache.headers})
+        # A crawler's requests repeat targets, user agents and options, so what follows from each is worked out once.
+        self._plan_of_target = lru_cache(_REMEMBERED_TARGETS)(self._plan_a_get)
+        self._device_for = lru_cache(1_024)(lambda agent: device_for(agent.decode("latin-1"), core.config))
+        self._variant_of = lru_cache(1_024)(variant_of)
+
+    def answer_at_once(self, target: bytes, headers: Headers) -> Reply | None:
+        """The reply to a GET that a page in memory answers. None leaves the request to the ASGI app."""
+        started, asked = time.perf_counter_ns(), dict(headers)
+        agent = asked.get(b"user-agent", b"")
+        planned = self._planned_get(target, asked, agent)
+        if planned is None:
+            return None
+        (ask, key, request), path = planned
+        request_id = self._requests.new_id()
+        answer = self._core.cache.at_hand(key, request, request_id)
+        if answer is None or (reply := self._replies.at_once(answer, asked, markdown=ask.markdown)) is None:
+            return None
+        if ask.rendertron:
+            replies.as_rendertron(reply, answer)
+        self._requests.replied(request_id, "GET", path, agent, reply, started)
+        return reply
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started, request_id = time.perf_counter_ns(), self._requests.new_id()
+        method, target, asked = scope["method"], target_of(scope), dict(scope["headers"])
+        agent = asked.get(b"user-agent", b"")
+        planned = self._planned_get(target, asked, agent) if method in ("GET", "HEAD") else None
+        try:
+            if planned:
+                reply = await self._snapshot(planned[0], asked, request_id)
+            else:
+                reply = await self._answer(method, target.decode(), asked, receive, request_id)
+        except Exception as error:
+            reply = _reply_to(error)
+        if method == "HEAD":
+            reply = reply._replace(body=b"")
+        path = planned[1] if planned else self._core.log.scrubbed(target.decode())
+        self._requests.replied(request_id, method, path, agent, reply, started)
+        await send({"type": "http.response.start", "status": reply.status, "headers": reply.headers})
+        await send({"type": "http.response.body", "body": reply.body})
+
+    async def fetch_snapshot(self, url: str, request_headers: Headers) -> tuple[int, Headers, bytes]:
+        """What `GET /<url>` gives, for a caller in this process, which needs no token. It does not raise."""
+        asked = dict(request_headers)
+        try:
+            plan = self._plan(Ask(RenderRequest(url=url)), *self._wishes(asked, asked.get(b"user-agent", b"")))
+            reply = await self._snapshot(plan, asked, self._requests.current_id())
+        except Exception as error:
+            reply = _reply_to(error)
+        return reply.status, reply.headers, reply.body
+
+    def _planned_get(self, target: bytes, asked: Mapping[bytes, bytes], agent: bytes) -> tuple[_Plan, str] | None:
+        """The plan and the path to log, for an ordinary request for a shared page. Any other takes the long way."""
+        access = self._core.access
+        if _is_a_loop(asked, agent) or not access.grants(access.for_snapshots, asked):
+            return None
+        plan = self._plan_of_target if len(target) <= _LONGEST_REMEMBERED else self._plan_a_get
+        return plan(target, *self._wishes(asked, agent))
+
+    def _wishes(self, asked: Mapping[bytes, bytes], agent: bytes) -> tuple[str, tuple[tuple[str, str], ...]]:
+        """The device and the forwarded headers."""
+        device = self._device_for(agent[:512])
+        if not self._forwarded:
+            return device, ()
+        values = ((name, asked[name][: MAX_FORWARDED_BYTES + 1]) for name in self._forwarded if asked.get(name))
+        return device, tuple((name.decode(), value.decode("latin-1")) for name, value in values)
+
+    def _plan_a_get(self, target: bytes, device: str, headers: tuple[tuple[str, str], ...]) -> tuple[_Plan, str] | None:
+        try:
+            call = read_call("GET", text := target.decode(), {}, self._config)
+            if isinstance(call, Ask) and call.shared and not call.force:
+                return self._plan(call, device, headers), self._core.log.scrubbed(text)
+        except StillframeError:
+            pass  # The long way says what is wrong.
+        return None
+
+    def _plan(self, ask: Ask, device: str, headers: tuple[tuple[str, str], ...]) -> _Plan:
+        url = url_to_render(ask.request.url, self._config)
+        self._core.renderer.policy.check_page(url)
+        named_device(device := ask.request.device or device, self._config)
+        for name, value in headers:
+            if len(value) > MAX_FORWARDED_BYTES:
+                raise UsageError(f"the {name} header is longer than the limit of {MAX_FORWARDED_BYTES} bytes")
+        options = msgspec.structs.replace(ask.request, url="", device=device, headers=headers)
+        key = store.page_key(key_url(url, self._config), self._variant_of(options)) if ask.shared else ""
+        return _Plan(ask, key, msgspec.structs.replace(options, url=url))
+
+    async def _answer(
+        self, method: str, target: str, asked: Mapping[bytes, bytes], receive: Receive, request_id: str
+    ) -> Reply:
+        takes_json = method == "POST" and target.partition("?")[0] in ("/render", "/render/", "/recache")
+        body = json_object(await read_body(receive, asked)) if takes_json else {}
+        call, agent = read_call(method, target, body, self._config), asked.get(b"user-agent", b"")
+        if denial := self._denial(call, target, body, asked):
+            return replies.of_failure(denial)
+        manager = self._core.manager
+        match call:
+            case Probe():
+                return probe_reply(await self._core.checkup.report(), call)
+            case Recache():
+                queued = await manager.refresh_urls(call.urls, call.device)
+                return replies.plain(200, msgspec.json.encode({"queued": queued}), b"application/json")
+            case Invalidate():
+                await manager.purge(manager.scope_of_url(call.url) if call.url else store.Scope.all())
+                return replies.plain(200, b"OK")
+        if _is_a_loop(asked, agent):
+            return replies.of_failure(_LOOP)
+        return await self._snapshot(self._plan(call, *self._wishes(asked, agent)), asked, request_id)
+
+    def _denial(self, call: Call, target: str, body: dict[str, Any], asked: Mapping[bytes, bytes]) -> Failed | None:
+        access = self._core.access
+        needed, in_query = right_for(call, access.for_snapshots), _TOKEN.search(target)
+        token = body.get("prerenderToken") or (in_query and unquote(in_query[1]))
+        if access.grants(needed, asked, token if isinstance(token, str) else None):
+            return None
+        return Failed(status=401, code="unauthorized", message=refusal(needed))
+
+    async def _snapshot(self, plan: _Plan, asked: Mapping[bytes, bytes], request_id: str) -> Reply:
+        ask, key, request = plan
+        cache = self._core.cache
+        answer: Answer | Failed
+        if not ask.shared:
+            answer = await cache.bypass(request, request_id)
+        elif ask.force:
+            answer = await cache.force(key, request, request_id)
+        else:
+            wait = _PREFER_WAIT.search(asked[b"prefer"][:256]) if b"prefer" in asked else None
+            answer = await cache.get(key, request, request_id, float(wait[1]) if wait else None)
+        if isinstance(answer, Failed):
+            return replies.of_failure(answer)
+        reply = await self._replies.make(answer, asked, markdown=ask.markdown)
+        return replies.as_rendertron(reply, answer) if ask.rendertron else reply
+
+
+def probe_reply(report: Report, probe: Probe) -> Reply:
+    well = report.ready if probe.strict else report.can_serve
+    status, error = (200, None) if well else (503, "unhealthy")
+    if probe.plain:
+        return replies.plain(status, b"OK" if well else b"Unavailable", error=error)
+    return replies.plain(status, msgspec.json.encode(report), b"application/json", error)
+
+
+def failure_of(error: Exception) -> Failed:
+    match error:
+        case HttpError():
+            return Failed(status=error.status, code=error.code, message=str(error))
+        case StoreError():
+            log.warning("A request needs the store, which is failing: %s", error)
+            return Failed(status=503, code=error.code, message="the store is failing; the log says why")
+        case StillframeError():
+            return failed(error)
+    log.error("A request failed unexpectedly", exc_info=error)
+    return Failed(status=500, code="internal", message="the service failed unexpectedly; the log says why")
+
+
+def _reply_to(error: Exception) -> Reply:
+    return replies.of_failure(failure_of(error))
+
+
+def _is_a_loop(asked: Mapping[bytes, bytes], agent: bytes) -> bool:
+    return b"x-prerender" in asked or _OUR_RENDERER in agent

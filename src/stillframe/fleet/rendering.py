@@ -1,0 +1,106 @@
+"""A request goes in and a result comes out. Nothing here knows of the store."""
+
+import asyncio
+import logging
+from typing import Any
+
+import msgspec
+
+from stillframe.config import Config
+from stillframe.errors import InvalidUrl, RenderError, StillframeError, UsageError
+from stillframe.fleet.keys import RenderRequest, key_url, url_to_render
+from stillframe.fleet.results import Result, failed, result_of
+from stillframe.render.page import Page
+from stillframe.render.renderer import CustomRenderer, Renderer
+from stillframe.render.snapshot import Health, Snapshot
+from stillframe.urls import page_url, redacted
+
+log = logging.getLogger(__name__)
+
+_INLINE_BYTES = 64 * 1024
+"""A smaller page is compressed in less time than a thread takes to answer."""
+
+
+async def render(
+    renderer: Renderer,
+    request: RenderRequest,
+    *,
+    patient: bool = False,
+    custom: CustomRenderer | None = None,
+) -> Result:
+    """Never raises, except when it is cancelled."""
+
+    async def visit(url: str) -> Snapshot:
+        return await renderer.render(
+            url,
+            device=request.device or None,
+            config=_settings(request, renderer.config) or None,
+            patient=patient,
+            format=request.format,
+            full_page=request.full_page,
+            renderer=_running(request.script) if request.script else custom,
+        )
+
+    try:
+        snapshot = await visit(request.url)
+        # `/a` may redirect to `/a/` while both have one key. Stored, that redirect would be its own target.
+        if target := _redirect_within_the_key(snapshot, request.url, renderer.config):
+            snapshot = await visit(target)
+            if _redirect_within_the_key(snapshot, request.url, renderer.config):
+                raise RenderError(f"{redacted(request.url)}: it keeps redirecting to other spellings of itself")
+        if len(snapshot.content or snapshot.html) <= _INLINE_BYTES:
+            return result_of(snapshot)
+        return await asyncio.to_thread(result_of, snapshot)
+    except StillframeError as error:
+        return failed(error)
+    except Exception as error:
+        log.exception("Rendering %s failed unexpectedly", redacted(request.url))
+        return failed(RenderError(f"{redacted(request.url)}: the render failed with {type(error).__name__}"))
+
+
+def _settings(request: RenderRequest, config: Config) -> dict[str, Any]:
+    viewport = _given(width=request.width, height=request.height)
+    device = _given(viewport=viewport, user_agent=request.user_agent)
+    return _given(
+        devices={request.device or config.default_device: device} if device else None,
+        navigation=_given(follow_redirects=request.follow_redirects),
+        post_process={"base": True} if request.base else None,
+        timezone=request.timezone,
+        extra_headers=dict(request.headers),
+    )
+
+
+def _given(**settings: Any) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None and value != {}}
+
+
+def _redirect_within_the_key(snapshot: Snapshot, url: str, config: Config) -> str | None:
+    try:
+        if snapshot.redirect and key_url(url_to_render(snapshot.redirect, config), config) == key_url(url, config):
+            return page_url(snapshot.redirect)
+    except InvalidUrl:
+        pass  # It leads to an app or a mail address, say.
+    return None
+
+
+def _running(script: str) -> CustomRenderer:
+    """Runs a caller's script in the settled page. If that sets `window.prerenderData`, the reply is JSON."""
+
+    async def run(page: Page) -> Snapshot:
+        await page.navigate()
+        await page.settle()
+        try:
+            await page.evaluate(f"{script}\n;undefined")
+        except RenderError as error:
+            if type(error) is not RenderError:
+                raise
+            raise UsageError(str(error)) from None
+        await page.settle()
+        data = await page.evaluate("window.prerenderData")
+        snapshot = await page.snapshot()
+        if data is not None and snapshot.content is None and snapshot.health is not Health.UNFINISHED:
+            snapshot.content = msgspec.json.encode({"prerenderData": data, "content": snapshot.html})
+            snapshot.headers["content-type"] = "application/json"
+        return snapshot
+
+    return run

@@ -1,0 +1,20 @@
+"""One small adapter per protocol. Each only reads a request; none does any I/O."""
+
+from typing import Any
+
+from stillframe.config import Config
+from stillframe.service.adapters import prerender, rendertron
+from stillframe.service.calls import Call, Probe
+
+_PROBES = {"/healthz": Probe(), "/readyz": Probe(strict=True)}
+
+
+def read_call(method: str, target: str, body: dict[str, Any], config: Config) -> Call:
+    """`target` is the path, query and fragment as they were sent. Raises `UsageError` or `Refused`."""
+    path, _, query = target.partition("?")
+    return (
+        _PROBES.get(path)
+        or rendertron.read(path, query, config)
+        or prerender.read(method, path, query, body, config)
+        or prerender.read_plain(target)
+    )

@@ -1,0 +1,96 @@
+"""uvicorn's HTTP/1.1 connection, with a short cut for cached pages and limits on a request's head.
+
+An ASGI call costs a task, a scope and two messages, which is several times the cost of a hit itself.
+"""
+
+import asyncio
+import re
+from collections.abc import Callable
+from typing import Any, cast
+
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+
+from stillframe.service.replies import Headers, Reply
+from stillframe.service.requests import TARGET
+
+MAX_HEAD_BYTES = 64 * 1024
+IDLE_S = 75
+"""Longer than the usual 60 s of a load balancer, which must be the one to close."""
+
+ShortCut = Callable[[bytes, Headers], Reply | None]
+
+_RAW_BYTE = re.compile(rb"[\x80-\xff]")
+_pair = b": ".join
+
+
+class Connection(HttpToolsProtocol):
+    def __init__(self, *arguments: Any, short_cut: ShortCut | None = None, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._short_cut = short_cut
+        self._in_head = True
+        self._head_bytes = 0
+        self._past_the_target = False
+        self._active = False
+        self._watchdog: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._watchdog = self.loop.call_later(IDLE_S, self._close_if_idle)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._watchdog:
+            self._watchdog.cancel()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        if self._in_head:
+            self._head_bytes += len(data)
+            if not data.isascii() and not self._past_the_target:
+                # Some crawlers send a path as raw UTF-8, and nginx passes that on. The parser takes only ASCII.
+                line, end, rest = data.partition(b"\n")
+                data = _RAW_BYTE.sub(lambda byte: b"%%%02X" % byte[0][0], line) + end + rest
+        super().data_received(data)
+        self._past_the_target = self._head_bytes > 0 and (self._past_the_target or b"\n" in data)
+        if self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
+            self.send_400_response(f"A request's head may have at most {MAX_HEAD_BYTES >> 10} kB.")
+
+    def on_headers_complete(self) -> None:
+        self._in_head, self._head_bytes, self._active = False, 0, True
+        if self._short_cut and self._may_cut_short() and (reply := self._short_cut(self.url, self.headers)):
+            if last := not (self.parser.should_keep_alive() and self.parser.get_http_version() == "1.1"):
+                reply.headers.append((b"connection", b"close"))
+            lines = b"\r\n".join(map(_pair, self.server_state.default_headers + reply.headers))
+            self.transport.write(b"".join((STATUS_LINE[reply.status], lines, b"\r\n\r\n", reply.body)))
+            if last:
+                self.transport.close()
+        else:
+            cast(dict[str, Any], self.scope)[TARGET] = self.url
+            super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        if self.cycle is not None:
+            super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._in_head = True
+        if self.cycle is not None:
+            super().on_message_complete()
+
+    def _may_cut_short(self) -> bool:
+        """No earlier reply is outstanding, the client is reading, and the connection stays HTTP."""
+        parser = self.parser
+        return (
+            (self.cycle is None or self.cycle.response_complete)
+            and parser.get_method() == b"GET"
+            and not (self.flow.write_paused or parser.should_upgrade() or self.transport.is_closing())
+        )
+
+    def _close_if_idle(self) -> None:
+        """One slow timer stands in for one per request. It also ends a head that is sent a byte at a time."""
+        if self not in self.connections:
+            return  # It has become a WebSocket.
+        if self._active or (self.cycle is not None and not self.cycle.response_complete):
+            self._active = False
+            self._watchdog = self.loop.call_later(IDLE_S, self._close_if_idle)
+        else:
+            self.transport.abort()

@@ -1,0 +1,52 @@
+"""The parts of one serving process, opened and closed together."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from stillframe.config import Config
+from stillframe.fleet.log import Log
+from stillframe.fleet.queue import Queue
+from stillframe.fleet.worker import Worker
+from stillframe.render.renderer import Renderer
+from stillframe.service.access import Access
+from stillframe.service.cache import Cache
+from stillframe.service.health import Checkup
+from stillframe.service.manage import Manager
+from stillframe.store import Store, open_store
+
+
+@dataclass(frozen=True, slots=True)
+class Core:
+    config: Config
+    log: Log
+    store: Store
+    renderer: Renderer
+    queue: Queue
+    worker: Worker
+    cache: Cache
+    manager: Manager
+    access: Access
+    checkup: Checkup
+
+
+@contextlib.asynccontextmanager
+async def open_core(config: Config, log: Log, *, claims: bool) -> AsyncIterator[Core]:
+    """A process that `claims` jobs keeps a browser running. Another starts one only if it must render by itself."""
+    async with contextlib.AsyncExitStack() as stack:
+        renderer = await stack.enter_async_context(Renderer(config, trust_urls=False))
+        store = await stack.enter_async_context(open_store(config))
+        queue = Queue(store, config)
+        worker = Worker(renderer, queue, log)
+        cache = Cache(store, queue, worker, renderer, claims=claims)
+        manager = Manager(store, queue, config, renderer.policy)
+        checkup = Checkup(store, renderer if claims else None, queue.outage)
+        if claims:
+            await renderer.start()
+            worker.start_claiming()
+        stack.push_async_callback(worker.close)
+        stack.push_async_callback(cache.close)
+        stack.push_async_callback(manager.close)
+        stack.callback(asyncio.create_task(checkup.watch()).cancel)
+        yield Core(config, log, store, renderer, queue, worker, cache, manager, Access(config), checkup)

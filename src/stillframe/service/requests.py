@@ -1,0 +1,97 @@
+"""What every port does with a request: reading it within limits, numbering it and logging it."""
+
+import asyncio
+import contextvars
+import itertools
+import secrets
+import time
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from functools import lru_cache
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from stillframe.fleet.log import Log, RequestLine
+from stillframe.service.calls import MAX_BODY_BYTES, HttpError
+from stillframe.service.replies import CACHE_HEADER, ERROR_HEADER, Reply
+
+TARGET = "stillframe.target"
+"""In a scope: the request target as it was sent, with any fragment, and with raw bytes escaped."""
+
+_BODY_S = 30.0
+_MAX_AGENT_BYTES = 300
+
+
+class RequestLog:
+    def __init__(self, log: Log, *, enabled: bool) -> None:
+        self._log = log
+        self._enabled = enabled
+        self._ids = map(f"{secrets.token_hex(4)}-{{:x}}".format, itertools.count(1))
+        self._current = contextvars.ContextVar("request id", default="")
+        self._agent = lru_cache(1_024)(lambda agent: log.scrubbed(agent.decode("latin-1")))
+        self.new_id = self._ids.__next__
+        self.current_id = self._current.get
+        """Inside an app that `around` has wrapped."""
+
+    def replied(self, request_id: str, method: str, path: str, agent: bytes, reply: Reply, started_ns: int) -> None:
+        """`path` must have been scrubbed. The reply gets the id too."""
+        reply.headers.append((b"x-request-id", request_id.encode()))
+        self._add(request_id, method, path, agent, reply, len(reply.body), started_ns)
+
+    def around(self, app: ASGIApp) -> ASGIApp:
+        """Logs another app's requests. Their queries are left out: those of a site's visitors may hold anything."""
+
+        async def logged(scope: Scope, receive: Receive, send: Send) -> None:
+            if scope["type"] != "http":
+                return await app(scope, receive, send)
+            started, reply, size = time.perf_counter_ns(), Reply(499, [], b""), 0
+
+            async def watched(message: Message) -> None:
+                nonlocal reply, size
+                if message["type"] == "http.response.start":
+                    headers = dict(message.get("headers", ()))
+                    cache, error = (headers.get(name, b"").decode("latin-1") for name in (CACHE_HEADER, ERROR_HEADER))
+                    reply = Reply(message["status"], [], b"", cache or None, error or None)
+                size += len(message.get("body", b""))
+                await send(message)
+
+            self._current.set(request_id := self.new_id())
+            try:
+                return await app(scope, receive, watched)
+            finally:
+                path = self._log.scrubbed(target_of(scope).partition(b"?")[0].decode())
+                agent = dict(scope["headers"]).get(b"user-agent", b"")
+                self._add(request_id, scope["method"], path, agent, reply, size, started)
+
+        return logged
+
+    def _add(self, id: str, method: str, path: str, agent: bytes, reply: Reply, size: int, started_ns: int) -> None:
+        if self._enabled:
+            status, _, _, cache, error = reply
+            duration, who = time.perf_counter_ns() - started_ns, self._agent(agent[:_MAX_AGENT_BYTES])
+            self._log.add(RequestLine(datetime.now(UTC), id, method, path, status, duration, size, cache, who, error))
+
+
+def target_of(scope: Scope) -> bytes:
+    target: bytes = scope[TARGET]
+    return target
+
+
+async def read_body(receive: Receive, headers: Mapping[bytes, bytes]) -> bytes:
+    too_large = HttpError(413, f"a request's body may have at most {MAX_BODY_BYTES >> 20} MB")
+    if int(headers.get(b"content-length", 0)) > MAX_BODY_BYTES:
+        raise too_large
+    body, more = bytearray(), True
+    try:
+        async with asyncio.timeout(_BODY_S):
+            while more:
+                message = await receive()
+                if message["type"] == "http.disconnect":
+                    raise HttpError(400, "the request's body was cut short")
+                body += message.get("body", b"")
+                more = message.get("more_body", False)
+                if len(body) > MAX_BODY_BYTES:
+                    raise too_large
+    except TimeoutError:
+        raise HttpError(408, f"the request's body did not arrive within {_BODY_S:g} s") from None
+    return bytes(body)
