@@ -127,7 +127,7 @@ def wrk(url: str, connections: int, seconds: int) -> tuple[float, str]:
     report = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     if "Non-2xx" in report or "Socket errors" in report:
         raise SystemExit(f"requests to {url} failed:\n{report}")
-    return float(re.findall(r"Requests/sec:\s*(\S+)", report)[0]), re.findall(r"50%\s*(\S+)", report)[0]
+    return float(re.findall(r"Requests/sec:\s*(\S+)", report)[0]), re.findall(r" 50% +(\S+)", report)[0]
 
 
 async def proxy(seconds: int) -> None:
