@@ -8,12 +8,13 @@ from pathlib import Path
 
 import apsw
 import pytest
+import trustme
 
 from stillframe.errors import ConfigError, StoreError
 from stillframe.store import Order, Outcome, Scope
 from tests.store.making import body, claimed, eventually, key, page, put
 from tests.store.writer import content
-from tests.support.redis import RedisCluster, RedisServer
+from tests.support.redis import RedisCluster, RedisServer, free_port
 from tests.support.sockets import TcpServer, closed_port
 
 
@@ -220,6 +221,17 @@ async def test_an_account_that_may_not_subscribe_still_works(opener, tmp_path, c
         assert await body(store, key())
         assert store.pages.peek(key()) is None
         assert "Without notices" in caplog.text
+
+
+async def test_tls_is_used_and_verified(opener, tmp_path):
+    authority, port = trustme.CA(), free_port()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "own.pem")
+    tls = f"--tls-port {port} --tls-cert-file own.pem --tls-key-file own.pem --tls-auth-clients no"
+    with RedisServer(tmp_path, *tls.split()):
+        await (await opener(redis_url=f"rediss://127.0.0.1:{port}?ssl_ca_certs={tmp_path}/ca.pem")).check()
+        with pytest.raises(StoreError, match="certificate verify failed"):
+            await (await opener(redis_url=f"rediss://127.0.0.1:{port}")).check()
 
 
 async def test_a_commit_whose_reply_is_lost_happens_once(opener, redis_server):

@@ -78,10 +78,12 @@ class Core:
         for position, key in enumerate(keys):
             positions.setdefault(_position(key, len(shards)) if len(shards) > 1 else 0, []).append(position)
 
+        step = _share(BATCH_KEYS, shards)
+
         async def change(shard: Shard, positions: list[int]) -> list[T]:
             results: list[T] = []
-            for start in range(0, len(positions), BATCH_KEYS):
-                part = positions[start : start + BATCH_KEYS]
+            for start in range(0, len(positions), step):
+                part = positions[start : start + step]
 
                 def decide_part(transaction: Transaction, part: list[int] = part) -> list[T]:
                     return [decide(transaction, position) for position in part]
@@ -114,7 +116,7 @@ class Core:
         shards = await self.backend.shards()
 
         async def drain(shard: Shard) -> int:
-            [members] = await shard.spans([replace(span, limit=max(span.limit // len(shards), 50))])
+            [members] = await shard.spans([replace(span, limit=_share(span.limit, shards))])
 
             def leave(transaction: Transaction) -> int:
                 transaction.frees_space()
@@ -175,6 +177,11 @@ async def together(calls: Iterable[Awaitable[T]]) -> list[T]:
             raise result
         results.append(result)
     return results
+
+
+def _share(keys: int, shards: Sequence[Shard]) -> int:
+    """Shards answer at about the same time, and all their batches are then decided in one turn of the event loop."""
+    return max(keys // len(shards), 50)
 
 
 def _position(key: str, shards: int) -> int:
