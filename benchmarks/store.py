@@ -215,8 +215,10 @@ async def reads(store: Store, settings: StoreSettings, keys: int) -> None:
             await asyncio.sleep(0)
             return 20
 
-        peer = await per_second(bare, 32)
-    ours = await per_second(reader(names), 32)
+        for _ in range(3):  # The first read of a mapped page costs a fault.
+            peer = await per_second(bare, 32)
+    for _ in range(3):
+        ours = await per_second(reader(names), 32)
     show(f"Reading {keys:,} pages at random", f"{ours:,.0f} /s")
     show("  the bare client, bodies only", f"{peer:,.0f} /s (ours is {ours / peer:.2f}x)")
     show("Reading 100 pages at random", f"{await per_second(reader(names[:100]), 32):,.0f} /s")

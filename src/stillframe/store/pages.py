@@ -10,7 +10,7 @@ from stillframe.errors import UsageError
 from stillframe.store import limits, page_rules
 from stillframe.store.backend import EVERYTHING, MARKS
 from stillframe.store.core import Core, Watch
-from stillframe.store.entry import BUCKET_S, NO_PAGE, Entry, facet_parts
+from stillframe.store.entry import BUCKET_S, Entry, facet_parts
 from stillframe.store.listing import list_pages
 from stillframe.store.page_rules import Mark, Replaces
 from stillframe.store.purges import Purges, current_entry, fence_keys, fences_of, marks_from
@@ -144,7 +144,7 @@ class Pages:
         by_status: Counter[int] = Counter()
         by_health: Counter[str] = Counter()
         by_verdict: Counter[str] = Counter()
-        for facet in facets.keys() - {NO_PAGE}:
+        for facet in facets:
             status, health, verdict = facet_parts(facet)
             by_status[status] += facets[facet]
             by_health[health] += facets[facet]
