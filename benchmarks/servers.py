@@ -53,11 +53,11 @@ def stillframe(browser: Path) -> Iterator[Server]:
 
 
 @contextlib.contextmanager
-def prerender(browser: Path, origin_url: str) -> Iterator[Server]:
+def prerender(browser: Path, origin_url: str, *, cached: bool = False) -> Iterator[Server]:
     script = installed(HERE / "peer") / "server.js"
     port, debugging_port = free_ports(2)
     # It has no health route and listens before its browser is up, so only a render shows that it is ready.
-    command = ["node", script, port, debugging_port, browser]
+    command = ["node", script, port, debugging_port, browser, *(["cached"] if cached else [])]
     with running("prerender", command, port, f"/{origin_url}/_/status/200") as server:
         yield server
 

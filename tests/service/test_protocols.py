@@ -45,7 +45,13 @@ async def test_each_way_of_writing_the_url_reaches_the_same_page(service, site):
     assert "at /a%20b?q=x%26y end" in (await service.get(url)).text
 
     collapsed, rewritten = url.replace("://", ":/"), url.replace("%", "%25").replace("?", "%3F")
-    for target in (f"/{collapsed}", f"/{rewritten}", f"/{quote(url, safe='')}", f"/render?{urlencode({'url': url})}"):
+    for target in (
+        f"//{url}",
+        f"/{collapsed}",
+        f"/{rewritten}",
+        f"/{quote(url, safe='')}",
+        f"/render?{urlencode({'url': url})}",
+    ):
         assert (await service.request("GET", target)).cache == "hit", target
     posted = await service.request("POST", "/render", data=f'{{"url": "{url}", "unknown": 1}}')
     assert posted.cache == (await service.get(url, method="POST")).cache == "hit"

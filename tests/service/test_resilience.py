@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import itertools
+import os
 import resource
+import shlex
 import signal
 import sys
 
@@ -11,6 +13,7 @@ import aiohttp
 import psutil
 import pytest
 
+from stillframe.browser.find import find_browser
 from tests.support.article import Article
 from tests.support.redis import RedisServer
 from tests.support.service import Service, eventually
@@ -166,7 +169,7 @@ async def test_several_processes_share_one_cache_and_one_that_dies_is_replaced(t
 
         await eventually(served_by_both)
         max(parent.children(), key=lambda child: len(child.children())).kill()
-        await eventually(lambda: "starting another" in service.log())
+        await eventually(lambda: "starting another" in notes(service))
         await eventually(served_by_both)
         assert article.renders == 1
         assert (await service.get(site.page(PROSE))).status == 200
@@ -174,6 +177,30 @@ async def test_several_processes_share_one_cache_and_one_that_dies_is_replaced(t
         children = parent.children()
         assert await service.stop() == 0
         assert not [child for child in children if child.is_running()]
+
+
+async def test_a_browser_that_cannot_start_makes_the_service_unready_until_it_can(tmp_path, site):
+    real, link = find_browser(os.environ.get("CHROME_PATH")), tmp_path / "browser"
+    link.write_text(f'#!/bin/sh\n[ -e "$0.broken" ] && exit 1\nexec {shlex.quote(str(real))} "$@"\n')
+    link.chmod(0o755)
+    cached, new = site.page(PROSE), site.page(PROSE)
+    async with Service(tmp_path, env={"CHROME_PATH": link}) as service:
+
+        async def health_is(status):
+            return (await service.request("GET", "/healthz")).status == status
+
+        await service.get(cached)
+        link.with_suffix(".broken").touch()
+        for process in psutil.Process(service.process.pid).children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        await eventually(lambda: health_is(503))
+
+        assert (await service.get(cached)).cache == "hit"
+        assert (await service.get(new)).status == 503
+        link.with_suffix(".broken").unlink()
+        await eventually(lambda: health_is(200))
+        assert (await service.get(new)).status == 200
 
 
 async def test_after_kill_9_under_load_every_page_that_was_a_hit_is_still_whole(tmp_path, site):

@@ -11,7 +11,7 @@ import stat
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from typing import Self
 
@@ -90,7 +90,7 @@ class Log:
         self._lines: deque[Line] = deque()
         self._batches: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._dropped = 0
-        self._handler = _Handler(self)
+        self._handler = _Handler(self.note)
         self.add = self._lines.append
 
     async def __aenter__(self) -> Self:
@@ -107,6 +107,15 @@ class Log:
         self._flush()
         self._batches.put(None)
         await asyncio.to_thread(self._writer.join, _CLOSE_S)
+
+    def direct_handler(self) -> logging.Handler:
+        """Writes each line at once, for where there is no event loop."""
+
+        def note(level: str, message: str) -> None:
+            self.note(level, message)
+            self._write_out(self._encoded([self._lines.pop()]))
+
+        return _Handler(note)
 
     def scrubbed(self, text: str) -> str:
         """Text from outside, such as a URL, made short, printable and free of secrets."""
@@ -138,19 +147,25 @@ class Log:
         if self._dropped:
             lines.append(Note(datetime.now(UTC), "warning", f"{self._dropped:,} log lines were dropped unread"))
             self._dropped = 0
-        if lines and self._as_text:
-            self._batches.put("".join(map(self._text, lines)).encode())
-        elif lines:
-            self._batches.put(msgspec.json.Encoder().encode_lines(lines))
+        if lines:
+            self._batches.put(self._encoded(lines))
+
+    def _encoded(self, lines: list[Line]) -> bytes:
+        if self._as_text:
+            return "".join(map(self._text, lines)).encode()
+        return msgspec.json.Encoder().encode_lines(lines)
 
     def _write(self) -> None:
         while (batch := self._batches.get()) is not None:
-            with contextlib.suppress(OSError):  # A full disk or a closed pipe must not stop the service.
-                for piece in _pieces(batch) if self._piecewise else [batch]:
-                    rest = memoryview(piece)
-                    while rest:
-                        select.select([], [self._fd], [])
-                        rest = rest[os.write(self._fd, rest) :]
+            self._write_out(batch)
+
+    def _write_out(self, batch: bytes) -> None:
+        with contextlib.suppress(OSError):  # A full disk or a closed pipe must not stop the service.
+            for piece in _pieces(batch) if self._piecewise else [batch]:
+                rest = memoryview(piece)
+                while rest:
+                    select.select([], [self._fd], [])
+                    rest = rest[os.write(self._fd, rest) :]
 
     def _text(self, line: Line) -> str:
         match line:
@@ -197,12 +212,12 @@ class Outage:
 
 
 class _Handler(logging.Handler):
-    def __init__(self, log: Log) -> None:
+    def __init__(self, note: Callable[[str, str], None]) -> None:
         super().__init__()
-        self._log = log
+        self._note = note
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._log.note(record.levelname.lower(), self.format(record))
+        self._note(record.levelname.lower(), self.format(record))
 
 
 def _pieces(batch: bytes) -> Iterator[bytes]:

@@ -9,6 +9,10 @@ from zlib_ng import zlib_ng
 from stillframe.errors import LaunchError, Overloaded, Refused, RenderError, StillframeError, UsageError
 from stillframe.render.snapshot import Health, Snapshot
 from stillframe.store.records import MAX_BODY_BYTES, MAX_NOTE_BYTES
+from stillframe.urls import MAX_URL_LENGTH
+
+MAX_HEADER_CHARS = 24_000
+"""Of all a page's headers together. Its meta tags could declare any number."""
 
 _GZIP = 31
 _MAX_TITLE = 300
@@ -24,6 +28,8 @@ class Rendered(Struct, frozen=True, kw_only=True):
     body: bytes
     """Gzip, or empty."""
     etag: str
+    final_url: str = ""
+    """Where the page ended up, if that is not where it was asked for."""
     cache_control: str = ""
     """The origin's."""
     health: Health = Health.COMPLETE
@@ -64,9 +70,10 @@ def result_of(snapshot: Snapshot) -> Result:
     is_a_page = snapshot.origin_headers.get("content-type", "text/html").lower().startswith("text/html")
     return Rendered(
         status=snapshot.status,
-        headers={**snapshot.headers, "content-type": snapshot.content_type},
+        headers=_within_the_limit({"content-type": snapshot.content_type, **snapshot.headers}),
         body=packed,
         etag=etag_of(body),
+        final_url="" if snapshot.final_url == snapshot.url else snapshot.final_url[:MAX_URL_LENGTH],
         cache_control=snapshot.origin_headers.get("cache-control", ""),
         health=snapshot.health,
         problem=snapshot.problem()[:_MAX_MESSAGE] if snapshot.causes else "",
@@ -90,6 +97,14 @@ def failed(error: StillframeError) -> Failed:
         case _:
             status = 504
     return Failed(status=status, code=error.code, message=str(error)[:_MAX_MESSAGE])
+
+
+def _within_the_limit(headers: dict[str, str]) -> dict[str, str]:
+    kept, room = {}, MAX_HEADER_CHARS
+    for name in sorted(headers, key=lambda name: name not in ("content-type", "location")):
+        if (size := len(name) + len(headers[name])) <= room:
+            kept[name], room = headers[name], room - size
+    return kept
 
 
 def etag_of(body: bytes) -> str:

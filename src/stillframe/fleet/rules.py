@@ -72,6 +72,7 @@ def rule_on(
     extra = {
         "request": msgspec.to_builtins(request),
         "look": look,
+        "final_url": result.final_url,
         "title": result.title,
         "problem": result.problem,
         "blank": result.blank,

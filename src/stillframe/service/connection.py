@@ -89,8 +89,9 @@ class Connection(HttpToolsProtocol):
         """One slow timer stands in for one per request. It also ends a head that is sent a byte at a time."""
         if self not in self.connections:
             return  # It has become a WebSocket.
-        if self._active or (self.cycle is not None and not self.cycle.response_complete):
-            self._active = False
+        answering = self.cycle is not None and not self.cycle.response_complete
+        if self._active or answering:
+            self._active = answering
             self._watchdog = self.loop.call_later(IDLE_S, self._close_if_idle)
         else:
             self.transport.abort()

@@ -12,7 +12,7 @@ from stillframe.fleet.worker import Worker
 from stillframe.render.renderer import Renderer
 from stillframe.service.access import Access
 from stillframe.service.cache import Cache
-from stillframe.service.health import Checkup
+from stillframe.service.health import BrowserLight, Checkup
 from stillframe.service.manage import Manager
 from stillframe.store import Store, open_store
 
@@ -32,7 +32,7 @@ class Core:
 
 
 @contextlib.asynccontextmanager
-async def open_core(config: Config, log: Log, *, claims: bool) -> AsyncIterator[Core]:
+async def open_core(config: Config, log: Log, light: BrowserLight | None, *, claims: bool) -> AsyncIterator[Core]:
     """A process that `claims` jobs keeps a browser running. Another starts one only if it must render by itself."""
     async with contextlib.AsyncExitStack() as stack:
         renderer = await stack.enter_async_context(Renderer(config, trust_urls=False))
@@ -41,9 +41,10 @@ async def open_core(config: Config, log: Log, *, claims: bool) -> AsyncIterator[
         worker = Worker(renderer, queue, log)
         cache = Cache(store, queue, worker, renderer, claims=claims)
         manager = Manager(store, queue, config, renderer.policy)
-        checkup = Checkup(store, renderer if claims else None, queue.outage)
-        if claims:
+        checkup = Checkup(store, queue.outage, renderer if claims else None, light)
+        if claims and light:
             await renderer.start()
+            light.switch(True)
             worker.start_claiming()
         stack.push_async_callback(worker.close)
         stack.push_async_callback(cache.close)

@@ -166,7 +166,8 @@ def of_failure(failure: Failed) -> Reply:
 def _packed_markdown(page: Page) -> bytes:
     from stillframe.render.markdown import to_markdown
 
-    return compress(to_markdown(inflate(page.body).decode(errors="replace"), url_of(page.key)).encode())
+    url = page.extra.get("final_url") or page.extra.get("request", {}).get("url") or url_of(page.key)
+    return compress(to_markdown(inflate(page.body).decode(errors="replace"), url).encode())
 
 
 def _header_value(text: str) -> bytes:

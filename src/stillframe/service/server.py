@@ -26,6 +26,7 @@ from stillframe.service.app import SnapshotApp
 from stillframe.service.connection import IDLE_S, Connection, ShortCut
 from stillframe.service.control import control_app
 from stillframe.service.core import Core, open_core
+from stillframe.service.health import BrowserLight
 from stillframe.service.listeners import BACKLOG, check_exposure, listen, tls_context
 from stillframe.service.processes import supervise
 from stillframe.service.requests import RequestLog
@@ -41,6 +42,14 @@ _FAREWELL_S = 1.0
 class _Ports(NamedTuple):
     snapshots: socket.socket
     control: socket.socket
+
+
+class _Process(NamedTuple):
+    ports: _Ports
+    tls: ssl.SSLContext | None
+    light: BrowserLight | None
+    claims: bool
+    lifeline: int | None
 
 
 class _Server(uvicorn.Server):
@@ -75,6 +84,7 @@ class _Server(uvicorn.Server):
 def serve(config: Config) -> int:
     """Runs until a signal ends it, and returns the exit code."""
     check_exposure(config)
+    logging.lastResort = Log(config).direct_handler()
     tls, token_given = tls_context(config), bool(config.token)
     config = msgspec.structs.replace(_with_the_origin_allowed(config), token=admin_token(config))
     if not config.resource_cache.dir:
@@ -83,6 +93,7 @@ def serve(config: Config) -> int:
     snapshots = listen(config.host, config.port, "--port", config.workers)
     control = listen(config.control_host, config.control_port, "--control-port", config.workers)
     ports = list(map(_Ports, snapshots, control))
+    light = None if config.concurrency == 0 else BrowserLight()
 
     def close(keep: int | None = None) -> None:
         for sock in (sock for index, pair in enumerate(ports) if index != keep for sock in pair):
@@ -91,8 +102,9 @@ def serve(config: Config) -> int:
     def run(index: int, lifeline: int | None) -> None:
         close(keep=index)
         greeting = [] if index else _greeting(config, ports[0], tls is not None, token_given)
-        claims = index == 0 and config.concurrency != 0
-        uvloop.run(_run(config, ports[index], tls, lifeline, greeting, claims=claims))
+        uvloop.run(
+            _run(config, _Process(ports[index], tls, light, index == 0 and light is not None, lifeline), greeting)
+        )
 
     if config.workers > 1:
         return supervise(config.workers, run, close)
@@ -100,21 +112,16 @@ def serve(config: Config) -> int:
     return 0
 
 
-async def _run(
-    config: Config,
-    ports: _Ports,
-    tls: ssl.SSLContext | None,
-    lifeline: int | None,
-    greeting: list[str],
-    *,
-    claims: bool,
-) -> None:
+async def _run(config: Config, process: _Process, greeting: list[str]) -> None:
+    ports, tls, light, claims, lifeline = process
     stop, hurry = _stop_events(lifeline)
-    async with Log(config) as lines, open_core(config, lines, claims=claims) as core:
+    async with Log(config) as lines, open_core(config, lines, light, claims=claims) as core:
         requests = RequestLog(lines, enabled=config.log.requests)
         async with _front(core, requests, tls) as front:
             servers = [front, _Server(requests.around(control_app(core)), tls)]
             serving = [asyncio.create_task(server.serve([sock])) for server, sock in zip(servers, ports, strict=True)]
+            for task in serving:
+                task.add_done_callback(lambda _: stop.set())
             for line in greeting:
                 log.info("%s", line)
             gc.freeze()  # What is loaded by now lives for good, and no collection need walk it again.
@@ -122,6 +129,9 @@ async def _run(
             for server in servers:
                 server.should_exit = True
             await _drain(core, serving, hurry)
+            for task in serving:
+                if not task.cancelled():
+                    task.result()
 
 
 async def _drain(core: Core, serving: list[asyncio.Task[None]], hurry: asyncio.Event) -> None:
