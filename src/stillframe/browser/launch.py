@@ -14,12 +14,13 @@ from stillframe.browser.flags import command_line
 from stillframe.browser.profile import Profile, sweep_profiles
 from stillframe.browser.trust import trust_environment
 from stillframe.config import Config
-from stillframe.errors import BrowserError, LaunchError, PageCrashed
+from stillframe.errors import BrowserError, BrowserLost, LaunchError, NoAnswer, PageCrashed
 
 # Chromium reads commands from descriptor 3 and writes to 4, and exits when they close.
 _REDIRECT = 'exec "$0" "$@" 3<&0 4>&1 </dev/null >&2'
 _KEPT_OUTPUT_BYTES = 4096
 _EXIT_TIMEOUT_S = 5.0
+_PULSE_TIMEOUT_S = 3.0
 
 
 class _Process(asyncio.SubprocessProtocol):
@@ -105,6 +106,14 @@ class Browser:
     @property
     def alive(self) -> bool:
         return self.session.error is None
+
+    async def check_pulse(self) -> None:
+        """Raises `BrowserLost`, and kills the browser, if it is the browser itself that has stopped answering."""
+        try:
+            await self.session.call("Browser.getVersion", timeout=_PULSE_TIMEOUT_S)
+        except NoAnswer:
+            await self.close()
+            raise BrowserLost("the browser stopped answering") from None
 
     def target_detached(self, event: Json) -> None:
         if session := self.connection.sessions.get(event["sessionId"]):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from zoneinfo import ZoneInfo
 
 from stillframe.config.schema import Config
 from stillframe.errors import ConfigError
@@ -31,6 +32,8 @@ def _faults(config: Config) -> Iterator[str]:
         yield f"`default_device` is {config.default_device!r}, which is not in `devices`; use one of {devices}"
     if config.post_process.prune_unmatched_css and not config.post_process.strip_scripts:
         yield "`post_process.prune_unmatched_css` needs `strip_scripts = true`: a script could use a pruned rule"
+    if config.timezone != "UTC" and not _is_time_zone(config.timezone):
+        yield f"`timezone` is not a time zone: {config.timezone[:80]!r}; use an IANA name such as Europe/Paris"
     for name, device in config.devices.items():
         if _CONTROL.search(device.user_agent or ""):
             yield f"`devices.{name}.user_agent` must be one line of text"
@@ -53,6 +56,14 @@ def _faults(config: Config) -> Iterator[str]:
             yield f"Chromium cannot be given {name!r}: {_OUR_FLAGS.get(name, 'a flag starts with --')}"
     for index, override in enumerate(config.overrides):
         yield from _pattern_faults(f"overrides[{index}]", override.path_pattern)
+
+
+def _is_time_zone(name: str) -> bool:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        return False
+    return True
 
 
 def _pattern_faults(key: str, pattern: str | None) -> Iterator[str]:

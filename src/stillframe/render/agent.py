@@ -32,6 +32,7 @@ def _settings(config: Config, *, images: bool) -> bytes:
         "horizon_ms": config.settle.horizon_ms,
         "thin_chars": config.settle.thin_chars,
         "fake_images": not images and config.block.stub_images,
+        "blocked_sockets": [""] if "websocket" in config.block.resource_types else config.block.url_patterns,
         "force_polyfill": config.inject_web_components_polyfill,
         "mute_media": "media" in config.block.resource_types,
         "lazy_rounds": config.scroll.max_rounds if config.scroll.enabled else 0,

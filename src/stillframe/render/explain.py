@@ -1,6 +1,6 @@
 """Records why a render went as it did, and puts that into words."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from stillframe.render.requests import Request
 from stillframe.render.snapshot import Explanation, RequestRecord, Snapshot, Wait
@@ -30,12 +30,13 @@ def explanation_of(traffic: Traffic, waits: Mapping[str, float], console_errors:
     )
 
 
-def bundles_of(traffic: Traffic) -> dict[str, str]:
+def bundles_of(traffic: Traffic, digest_of: Callable[[str], str | None]) -> dict[str, str]:
     bundles = {}
     for request in traffic.log:
         if request.kind in ("Script", "Stylesheet") and request.status == 200 and traffic.is_first_party(request):
             headers = request.response_headers
-            bundles[request.url] = headers.get("etag") or headers.get("last-modified") or str(request.size)
+            validator = headers.get("etag") or headers.get("last-modified")
+            bundles[request.url] = digest_of(request.url) or validator or str(request.size)
     return bundles
 
 

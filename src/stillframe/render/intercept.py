@@ -55,13 +55,10 @@ class Interceptor:
         starts = [prefix for prefix, _ in self._routes] + ([self._tab.kind.origin] if self._config.bypass.token else [])
         wildcards = [f"{_literal(start)}*" for start in starts] + [f"*{_literal(part)}*" for part in block.url_patterns]
         wildcards += COLLECTOR_PATTERNS if block.trackers else ()
-        if self._blocked - _KINDS.keys() - _ALWAYS_PAUSED - {"websocket"}:
+        if self._blocked - _KINDS.keys() - _ALWAYS_PAUSED - {"eventsource", "websocket"}:
             wildcards = ["*"]
         patterns = [*({"resourceType": kind} for kind in kinds), *({"urlPattern": each} for each in wildcards)]
-        # Sockets are never paused, so they are blocked another way.
-        sockets = ["ws://*", "wss://*"] if "websocket" in self._blocked else []
-        sockets += [f"{scheme}://*{part}*" for part in block.url_patterns for scheme in ("ws", "wss")]
-        return {"Fetch.enable": {"patterns": patterns}, "Network.setBlockedURLs": {"urls": sockets}}
+        return {"Fetch.enable": {"patterns": patterns}}
 
     def paused(self, event: Json) -> None:
         if "responseStatusCode" in event or "responseErrorReason" in event:
@@ -69,6 +66,8 @@ class Interceptor:
             return
         request, kind = event["request"], event["resourceType"]
         url, block = request["url"], self._config.block
+        if request["headers"].get("Accept") == "text/event-stream":
+            kind = "EventSource"  # Chromium calls it XHR here.
         if self._is_navigation(event):
             if not self._document.admit(event):
                 self._reply(event, "Fetch.failRequest", errorReason="Aborted")
@@ -179,6 +178,7 @@ class Interceptor:
         self._downloads[event["requestId"]] = file, asked_at
         if resource := await self._resources.find(file, self._deployed_at()):
             del self._downloads[event["requestId"]]
+            self._resources.note_body(kind.origin, url, resource.body)
             age = {"age": str(int(asked_at - resource.born_at) + 1)}
             self._fulfil(event, 200, list((resource.headers | age).items()), resource.body)
         else:
@@ -193,17 +193,20 @@ class Interceptor:
     async def _share(self, event: Json, status: int, headers: dict[str, str]) -> None:
         file, asked_at = self._downloads[event["requestId"]]
         credentials = bool(_lowered(event["request"]["headers"]).keys() & {"cookie", "authorization"})
-        answer = None
+        accepted, body = self._resources.accepts(file, status, headers, credentials=credentials), None
         try:
-            if self._resources.accepts(file, status, headers, credentials=credentials):
+            # Without a validator, only the body can tell one version from the next.
+            if accepted or (
+                status == 200 and not headers.keys() & {"etag", "last-modified"} and "content-length" in headers
+            ):
                 answer = await self._tab.session.call("Fetch.getResponseBody", {"requestId": event["requestId"]})
+                body = answer["body"] if answer["base64Encoded"] else base64.b64encode(answer["body"].encode()).decode()
         finally:
+            self._resources.note_body(self._tab.kind.origin, event["request"]["url"], body)
             self._reply(event, "Fetch.continueRequest")
-            if not answer:
-                self._resources.release(file)
         # Chromium also hands over a body that was cut short, and only then tells the page.
-        if answer and await self._traffic.arrives_whole(event.get("networkId", "")):
-            body = answer["body"] if answer["base64Encoded"] else base64.b64encode(answer["body"].encode()).decode()
+        request_id, traffic = event.get("networkId", ""), self._traffic
+        if accepted and body and await traffic.arrives_whole(request_id) and request_id not in traffic.cookie_setters:
             await asyncio.shield(self._resources.keep(file, headers, body, asked_at))
         del self._downloads[event["requestId"]]
         self._resources.release(file)

@@ -56,6 +56,7 @@ def _main_content(tree: LexborHTMLParser) -> LexborNode | None:
     landmarks = [node for node in tree.body.css("main, [role=main]") if node.text(strip=True)]
     content = max(landmarks, key=lambda node: len(node.text()), default=tree.body)
     around = [] if landmarks else [node for node in content.css(_PAGE_FURNITURE) if not _belongs_to_content(node)]
+    around += filter(_is_mostly_links, content.css("aside"))
     furniture = [node for node in content.css(_FURNITURE) if node.mem_id != content.mem_id] + around
     pruned = content.clone()
     _remove(furniture)
@@ -67,6 +68,10 @@ def _belongs_to_content(node: LexborNode) -> bool:
     while ancestor is not None and ancestor.tag not in _SECTIONS:
         ancestor = ancestor.parent
     return ancestor is not None or node.css_first("h1") is not None
+
+
+def _is_mostly_links(node: LexborNode) -> bool:
+    return sum(len(link.text(strip=True)) for link in node.css("a")) > 0.8 * len(node.text(strip=True))
 
 
 def _remove(nodes: list[LexborNode]) -> None:

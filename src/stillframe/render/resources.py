@@ -10,6 +10,7 @@ import uuid
 from pathlib import Path
 
 import msgspec
+from cachetools import LRUCache
 
 from stillframe.browser.find import cache_folder
 from stillframe.config.schema import ResourceCache
@@ -41,10 +42,18 @@ class Resources:
         self._downloads: dict[Path, asyncio.Event] = {}
         self._uncacheable: set[Path] = set()
         self._unswept_bytes = settings.max_total_bytes
+        self._fingerprints: LRUCache[tuple[str, str], str | None] = LRUCache(20_000)
         self._warned = False
 
     def file_for(self, origin: str, *key: object) -> Path:
         return self._root / _digest(origin) / _digest(repr(key))
+
+    def fingerprint(self, origin: str, url: str) -> str | None:
+        """A digest of the body that this origin's tabs were last given."""
+        return self._fingerprints.get((origin, url))
+
+    def note_body(self, origin: str, url: str, body: str | None) -> None:
+        self._fingerprints[origin, url] = body and _digest(body)
 
     def outdate(self, origin: str) -> None:
         """Nothing that was asked for before now may be used for this origin's pages, by any process."""
@@ -79,7 +88,6 @@ class Resources:
             and not control.keys() & {"no-store", "no-cache"}
             and ("public" in control or not credentials)
             and ("private" not in control or self.settings.allow_private)
-            and "set-cookie" not in headers
             and "html" not in headers.get("content-type", "")
             and {name.strip() for name in headers.get("vary", "").lower().split(",")} <= _HARMLESS_VARY
             and not (length.isdecimal() and int(length) > self.settings.max_entry_bytes)

@@ -156,6 +156,7 @@ class Settler:
             # Chromium holds back commands while a navigation is under way.
             if self._document.navigating or commits != self._document.commits:
                 return None
+            await self._tab.browser.check_pulse()
             raise PageHung(f"a script blocked the page for {hang_s:g} s") from None
         if answer and (thrown := answer.get("exceptionDetails")):
             reason = thrown.get("exception", {}).get("description", thrown["text"]).partition("\n")[0]

@@ -40,6 +40,8 @@ class Traffic:
         """A `patient` render waits in full even for endpoints that are known as long polls."""
         self.log: list[Request] = []
         self.open: dict[str, Request] = {}
+        self.cookie_setters: set[str] = set()
+        """By request id. No other event shows that header."""
         self.events = 0
         self.answers = 0
         self.thin = True
@@ -62,6 +64,7 @@ class Traffic:
         return {
             "Network.requestWillBeSent": self._sent,
             "Network.responseReceived": self._answered,
+            "Network.responseReceivedExtraInfo": self._raw_headers,
             "Network.dataReceived": self.streamed,
             "Network.loadingFinished": self._finished,
             "Network.loadingFailed": self.failed,
@@ -218,6 +221,10 @@ class Traffic:
                 self._repeats.update((request.endpoint, request.question))
             self._judge(request)
             self._note(request)
+
+    def _raw_headers(self, event: Json) -> None:
+        if any(name.lower() == "set-cookie" for name in event["headers"]):
+            self.cookie_setters.add(event["requestId"])
 
     def streamed(self, event: Json) -> None:
         if request := self.open.get(event["requestId"]):

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from functools import partial
 
 import msgspec
 
@@ -120,7 +121,7 @@ class Visit:
         page = snapshot.final_url if self.config.navigation.follow_redirects else self.url
         snapshot.verdict = judge(page, snapshot.status, snapshot.headers, metas, canonical, self.config)
         snapshot.explanation = explanation_of(self.traffic, self.settler.waits, captured.get("consoleErrors", []))
-        snapshot.bundles = bundles_of(self.traffic)
+        snapshot.bundles = bundles_of(self.traffic, partial(self._lore.resources.fingerprint, self.tab.kind.origin))
         self.timings.capture_ms += (time.monotonic() - started) * 1000
         return snapshot
 

@@ -5,6 +5,7 @@ declare const SETTINGS: {
   horizon_ms: number;
   thin_chars: number;
   fake_images: boolean;
+  blocked_sockets: string[];
   force_polyfill: boolean;
   mute_media: boolean;
   lazy_rounds: number;

@@ -97,7 +97,13 @@ agent.stroll = (fraction) => {
 };
 
 agent.goHome = goHome;
-agent.facts = () => ({ ...pageFacts(), url: location.href, state: document.readyState });
+/** @param {{canonical: string | null}} facts */
+function located(facts) {
+  const canonical = facts.canonical ? (URL.parse(facts.canonical, document.baseURI)?.href ?? '') : facts.canonical;
+  return { ...facts, canonical, url: location.href };
+}
+
+agent.facts = () => ({ ...located(pageFacts()), state: document.readyState });
 
 /** Leaves the page as a picture of it should look, and says when its fonts and images have been asked for. */
 agent.pose = async () => {
@@ -117,7 +123,7 @@ agent.capture = (options, mostChars) => {
   keepRevealed();
   const { html, ...facts } = serialize(options);
   const fitting = html.length > mostChars ? null : html;
-  return { html: fitting, ...facts, url: location.href, thin: isThin(), rejectedScripts, consoleErrors };
+  return { html: fitting, ...located(facts), thin: isThin(), rejectedScripts, consoleErrors };
 };
 
 /** Called when the render is over and scripts are off. False if the tab must not be used again. */

@@ -202,6 +202,17 @@ hookConstructor(realm, 'SharedWorker', (worker, [url]) => {
   listen(worker.port, 'message', end);
   listen(worker, 'error', end);
 });
+// Interception never sees a socket. Port 1 is one that browsers refuse by themselves, with the usual error event.
+if (SETTINGS.blocked_sockets.length) {
+  realm.WebSocket = new OwnProxy(WebSocket, {
+    construct(target, [address, ...rest], kind) {
+      const url = URL.parse(address, realm.document?.baseURI ?? realm.location.href);
+      if (url && SETTINGS.blocked_sockets.some((part) => url.href.includes(part))) url.port = '1';
+      return build(target, [url ?? address, ...rest], kind);
+    },
+  });
+}
+
 hook(realm, 'fetchLater', (native, self, args) => {
   wipeable = false;
   return invoke(native, self, args);
