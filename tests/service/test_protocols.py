@@ -71,6 +71,23 @@ async def test_escapes_routes_and_raw_utf8_arrive_as_they_were_meant(service, si
     assert await location("/app?_escaped_fragment_=/hats%3Fsize=2") == "/app#!/hats?size=2"
 
 
+async def test_a_url_is_unescaped_only_when_nginx_has_escaped_it_again(service, site):
+    for path in ("/a b", "/a%20b", "/é", "/a?b=1"):
+        site.page(PROSE, path=path, script=WHERE)
+
+    async def location(path, *lines, version=b"1.1"):
+        request = get(f"/{site.url}{path}".encode(), b"Connection: close", *lines)
+        reply = await exchange(service, request.replace(b"HTTP/1.1", b"HTTP/" + version))
+        return re.search(r"at (\S+) end", reply.decode())[1]
+
+    for _ in ("miss", "hit"):
+        assert await location("/a%2520b") == "/a%2520b"
+        assert await location("/a%2520b", version=b"1.0") == "/a%20b"
+        assert await location("/a%2520b", b"Prefer: wait=60", version=b"1.0") == "/a%2520b"
+        assert await location("/%25C3%25A9") == "/%C3%A9"
+        assert await location("/a%3Fb=1", b"X-Prerender-Int-Type: Node") == "/a%3Fb=1"
+
+
 async def test_a_callers_own_viewport_or_user_agent_bypasses_the_cache(service, site):
     url = site.page(PROSE, script="show('width ' + innerWidth); show(navigator.userAgent)")
 

@@ -19,6 +19,7 @@ from stillframe.render.devices import device_for, named_device
 from stillframe.service import replies
 from stillframe.service.access import refusal
 from stillframe.service.adapters import read_call
+from stillframe.service.adapters.prerender import before_the_rewrite
 from stillframe.service.cache import Answer
 from stillframe.service.calls import Ask, Call, HttpError, Invalidate, Probe, Recache, json_object, right_for
 from stillframe.service.core import Core
@@ -62,9 +63,11 @@ class SnapshotApp:
         self._device_for = lru_cache(1_024)(lambda agent: device_for(agent.decode("latin-1"), core.config))
         self._variant_of = lru_cache(1_024)(variant_of)
 
-    def answer_at_once(self, target: bytes, headers: Headers) -> Reply | None:
-        """The reply to a GET that a page in memory answers. None leaves the request to the ASGI app."""
+    def answer_at_once(self, target: bytes, headers: Headers, http_version: str) -> Reply | None:
+        """The reply to a GET that a stored page answers with no waiting. None leaves the request to the ASGI app."""
         started, asked = time.perf_counter_ns(), dict(headers)
+        if b"%" in target:
+            target = before_the_rewrite(target, asked, http_version)
         agent = asked.get(b"user-agent", b"")
         planned = self._planned_get(target, asked, agent)
         if planned is None:
@@ -81,7 +84,8 @@ class SnapshotApp:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started, request_id = time.perf_counter_ns(), self._requests.new_id()
-        method, target, asked = scope["method"], target_of(scope), dict(scope["headers"])
+        method, asked = scope["method"], dict(scope["headers"])
+        target = before_the_rewrite(target_of(scope), asked, scope["http_version"])
         agent = asked.get(b"user-agent", b"")
         planned = self._planned_get(target, asked, agent) if method in ("GET", "HEAD") else None
         try:

@@ -17,7 +17,7 @@ MAX_HEAD_BYTES = 64 * 1024
 IDLE_S = 75
 """Longer than the usual 60 s of a load balancer, which must be the one to close."""
 
-ShortCut = Callable[[bytes, Headers], Reply | None]
+ShortCut = Callable[[bytes, Headers, str], Reply | None]
 
 _RAW_BYTE = re.compile(rb"[\x80-\xff]")
 _pair = b": ".join
@@ -56,8 +56,9 @@ class Connection(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._in_head, self._head_bytes, self._active = False, 0, True
-        if self._short_cut and self._may_cut_short() and (reply := self._short_cut(self.url, self.headers)):
-            if last := not (self.parser.should_keep_alive() and self.parser.get_http_version() == "1.1"):
+        version = self.parser.get_http_version()
+        if self._short_cut and self._may_cut_short() and (reply := self._short_cut(self.url, self.headers, version)):
+            if last := not (self.parser.should_keep_alive() and version == "1.1"):
                 reply.headers.append((b"connection", b"close"))
             lines = b"\r\n".join(map(_pair, self.server_state.default_headers + reply.headers))
             self.transport.write(b"".join((STATUS_LINE[reply.status], lines, b"\r\n\r\n", reply.body)))

@@ -1,8 +1,8 @@
 """`/<url>`, which brycekahle/prerender and prerender.io share, and the latter's `/render` and `/recache`."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
-from urllib.parse import unquote
 
 from msgspec import Meta, Struct
 
@@ -14,8 +14,10 @@ from stillframe.service.calls import Ask, Call, HttpError, Recache, Side, option
 MAX_RECACHE_URLS = 1_000
 
 _PICTURE_WIDTH, _PICTURE_HEIGHT = 1440, 718
-# nginx's `rewrite`, which prerender.io's recipe uses, escapes these three once more and sends no query.
-_REWRITTEN = re.compile(r"(?:[^%?]|%25|%23)*+%3F[^=/?]*+=(?:[^%?]|%25|%23|%3F)*+")
+_ESCAPED_AGAIN = re.compile(rb"/https?:/(?:[^%?]|%25[0-9A-Fa-f]{2}|%3F|%23|%[89A-F])*+")
+_ADDED_ESCAPE = re.compile(rb"%(25|3F|23)")
+_TELLTALE = re.compile(rb"%3F[^=/%]*+(?:=|%255B)|%25[C-Fc-f].%25[89ABab]")
+"""A query, or a character beyond ASCII."""
 
 
 class _Render(Struct, rename="camel"):
@@ -56,9 +58,20 @@ def read_plain(target: str) -> Ask:
     text = target[1:]
     if not text:
         raise UsageError("url is required, as in /https://example.com/")
-    if "%3F" in text and _REWRITTEN.fullmatch(text):
-        return Ask(RenderRequest(url=unquote(text)))
     return Ask(RenderRequest(url=url_in_path(text)))
+
+
+def before_the_rewrite(target: bytes, headers: Mapping[bytes, bytes], http_version: str) -> bytes:
+    """Undoes the `rewrite` of prerender.io's nginx recipe, which escapes `%`, `?` and `#` once more.
+
+    A URL could also be meant as it came, so this takes a sign: nginx's HTTP/1.0, its name, or escapes that make
+    sense no other way. Our own front ends, which send `Prefer`, and prerender-node pass URLs on as they are.
+    """
+    integration = headers.get(b"x-prerender-int-type", b"").lower()
+    if b"prefer" in headers or integration == b"node" or not _ESCAPED_AGAIN.fullmatch(target):
+        return target
+    rewritten = http_version == "1.0" or b"nginx" in integration or _TELLTALE.search(target)
+    return _ADDED_ESCAPE.sub(lambda escape: bytes([int(escape[1], 16)]), target) if rewritten else target
 
 
 def _ask(options: _Render, config: Config) -> Ask:
