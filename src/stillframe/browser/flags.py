@@ -67,6 +67,8 @@ def command_line(config: Config, profile: Path, *, images: bool, shell: bool) ->
         f"--disable-features={','.join(_DISABLED_FEATURES)}",
         # A page lives too briefly to repay the optimizing compilers.
         f"--js-flags=--no-maglev,--no-turbofan,--max-old-space-size={config.max_page_memory_mb}",
+        # Each visit leaves a whole page of garbage, which by default piles up in every warm tab.
+        "--js-flags=--max-semi-space-size=8,--heap-growing-percent=50",
         "--blink-settings=lazyLoadEnabled=false" if images else "--blink-settings=imagesEnabled=false",
     ]
     if shell:

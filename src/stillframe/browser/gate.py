@@ -10,7 +10,7 @@ from stillframe.errors import Overloaded
 
 _MOST_PER_CORE = 24
 _TICK_S = 0.1
-_SPARE_CORES = 0.2
+_SPARE_CORES = 0.3
 _SATURATED_TICKS = 10
 _STALLED_S = 1.0
 
@@ -81,12 +81,13 @@ class Gate:
         return self.running < self.limit or lively == 0
 
     async def _tune(self) -> None:
-        meter, saturated = IdleMeter(), 0
+        meter, idle, saturated = IdleMeter(), 0.0, 0
         try:
             while self._waiting or self.running > self.least:
                 await asyncio.sleep(_TICK_S)
-                idle = meter.read()
-                saturated = 0 if idle > _SPARE_CORES / 2 else saturated + 1
+                # One reading is too coarse, and each place that it opened in error would cost a tab's memory.
+                idle = (2 * idle + meter.read()) / 3
+                saturated = saturated + 1 if idle < _SPARE_CORES / 2 else 0
                 if idle > _SPARE_CORES and self._waiting and self.running >= self.limit:
                     self.limit = min(self.running + max(1, round(idle)), self.most)
                 elif saturated >= _SATURATED_TICKS:
