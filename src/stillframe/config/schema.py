@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
 
+from stillframe.config.audit import AuditSettings
 from stillframe.config.base import Count, Positive, Secret, Section, Text
 from stillframe.config.proxy import ProxySettings
 from stillframe.config.service import CacheSettings, LogSettings, Port, Processes, TlsSettings
@@ -214,6 +215,7 @@ class Config(Section, frozen=True, kw_only=True):
     lease_ms: Annotated[int, Meta(ge=500, le=3_600_000)] = 5_000
     drain_ms: Count = 25_000
     log: LogSettings = LogSettings()
+    audit: AuditSettings = field(default_factory=AuditSettings)
 
 
 PER_RENDER = frozenset(Config.__struct_fields__[: Config.__struct_fields__.index("overrides")])
