@@ -11,6 +11,7 @@ StillframeError
 │   ├── PageCrashed
 │   ├── PageHung
 │   └── RenderLoop
+├── CrawlError          an export failed, and its output is as it was
 ├── Overloaded          too many renders are waiting
 ├── StoreError          the store cannot be read or written for now
 └── BrowserError
@@ -68,6 +69,10 @@ class PageHung(RenderError):
 
 class RenderLoop(RenderError):
     code = "loop"
+
+
+class CrawlError(StillframeError):
+    code = "crawl"
 
 
 class Overloaded(StillframeError):

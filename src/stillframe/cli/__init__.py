@@ -11,7 +11,9 @@ _COMMANDS = {
     "render": "Print the snapshot of a URL, a folder or a file.",
     "serve": "Answer crawlers with snapshots.",
     "config": "Print the effective settings, or their JSON Schema.",
+    "crawl": "Export an app, a server or a single-page build as static files.",
     "install-browser": "Install a headless Chromium, unless there is a browser already.",
+    "bridge": "Serve the npm package, which starts this command itself.",
 }
 
 

@@ -1,0 +1,1 @@
+"""Hooks that take part in a run, and the ones that ship with it."""

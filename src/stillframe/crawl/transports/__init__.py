@@ -1,0 +1,1 @@
+"""The ways of asking a site for a page."""

@@ -1,0 +1,1 @@
+window.tagRuns = (window.tagRuns ?? 0) + 1;

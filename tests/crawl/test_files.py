@@ -1,0 +1,165 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from stillframe.crawl import CrawlError, Integration, PagesFailed, Reply, Seed, crawl, crawl_async
+from tests.crawl.support import HTML, Pages, links, paths, tree, typed, write
+
+
+def export(table, out, **options):
+    return crawl(Pages(table), out, **{"pages": list(table)} | options)
+
+
+def test_names_suit_what_a_host_will_serve_them_as(out):
+    table = {
+        "/caf%C3%A9": "Café",
+        "/v1.2": "Release",
+        "/v1.2/notes": "Notes",
+        "/node.js": "<!doctype html>Node",
+        "/robots.txt": "Disallow:",
+        "/api/one": typed("application/json", b"1"),
+        "/api/many": typed("application/json", b"[]"),
+        "/api/many/2": typed("application/json", b"2"),
+        "/logo.png": typed("image/png", bytes(range(256))),
+    }
+    export(table, out)
+    assert set(tree(out)) == {
+        "café/index.html", "v1.2/index.html", "v1.2/notes/index.html", "node.js/index.html", "robots.txt", "api/one",
+        "api/many/index.html", "api/many/2", "logo.png",
+    }  # fmt: skip
+    assert (out / "logo.png").read_bytes() == bytes(range(256))
+
+
+def test_links_are_read_in_the_pages_own_encoding(out):
+    body = links("/café").encode("latin-1")
+    export({"/": typed("text/html; charset=iso-8859-1", body), "/caf%C3%A9": "Café"}, out, pages=["/"])
+    assert tree(out) == {"café/index.html": "Café".encode(), "index.html": body}
+
+
+@pytest.mark.parametrize("path", ["/..%2F..%2Fescaped", "/a%5C..%5Cb", "/a%00", "/%FF", "/" + "x" * 300, "/x" * 600])
+def test_a_url_that_cannot_be_a_file_inside_the_folder_fails_its_page(tmp_path, path):
+    result = export({path: "Page"}, tmp_path / "a" / "out", fail_on_error=False)
+    assert "cannot be a file" in result.skipped[0].cause
+    assert not tree(tmp_path)
+
+
+def test_no_page_is_written_through_a_link_that_leaves_the_folder(out, tmp_path):
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    out.mkdir()
+    (out / "media").symlink_to(elsewhere)
+    with pytest.raises(CrawlError, match="outside the output"):
+        export({"/": "Home", "/media/a": "A"}, out)
+    assert not tree(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ({"/a": "1", "/a/index.html": "2"}, "/a/index.html collides with /a"),
+        ({"/a.txt": "1", "/a.txt/b": "2"}, "/a.txt/b collides with /a.txt"),
+        ({"/About": "1", "/about": "2"}, "/about collides with /About.*letter case"),
+        ({"/caf%C3%A9": "1", "/cafe%CC%81": "2"}, "collides with /caf%C3%A9"),
+    ],
+)
+def test_collisions_are_reported_and_the_first_path_wins_in_any_order(tmp_path, table, message):
+    with pytest.raises(PagesFailed, match=message):
+        export(table, tmp_path / "failed")
+    for name, seeds in {"forward": list(table), "backward": list(table)[::-1]}.items():
+        result = export(table, tmp_path / name, pages=seeds, concurrency=1, fail_on_error=False)
+        assert any("collides" in line for line in result.notes())
+        assert (tmp_path / name / result.pages[0].filename).read_text() == "1"
+    assert tree(tmp_path / "forward") == tree(tmp_path / "backward")
+
+
+def test_two_paths_may_share_a_file_with_the_same_content(out):
+    assert not export({"/": "Home", "/index.html": "Home"}, out).notes()
+    assert tree(out) == {"index.html": b"Home"}
+
+
+def test_only_changed_files_are_replaced_and_a_reader_keeps_the_old_one_whole(out):
+    export({"/": "Home", "/a": "old"}, write(out, {"app.js": "kept"}))
+    before = (out / "index.html").stat()
+    with (out / "a/index.html").open() as reader:
+        assert export({"/": "Home", "/a": "new"}, out).written == 1
+        assert reader.read() == "old"
+    after = (out / "index.html").stat()
+    assert (after.st_ino, after.st_mtime_ns) == (before.st_ino, before.st_mtime_ns)
+    assert tree(out) == {"a/index.html": b"new", "app.js": b"kept", "index.html": b"Home"}
+
+
+def test_a_list_of_paths_rebuilds_only_those_under_their_seeds_names(out):
+    seeds = ["/", Seed("/missing", "404.html", status=404)]
+    crawl(Pages({"/": links("/a"), "/a": "old", "/missing": Reply(404, HTML, b"old")}), out, pages=seeds)
+    site = Pages({"/a": links("/"), "/missing": Reply(404, HTML, b"new")})
+    crawl(site, out, pages=seeds, only=["/a/", "/missing"])
+    assert tree(out) == {"404.html": b"new", "a/index.html": links("/").encode(), "index.html": links("/a").encode()}
+
+
+class Objector(Integration):
+    def teardown(self, context):
+        context.emit_file("../outside.txt", "never")
+        raise ValueError("incomplete")
+
+
+@pytest.mark.parametrize(
+    ("table", "options"),
+    [
+        ({"/": "new", "/b": "B", "/gone": None}, {}),
+        ({"/": "new", "/b": "B"}, {"integrations": [Objector()]}),
+        ({"/": "new", "/b": "B", "/file/child": "In the way"}, {}),
+    ],
+)
+def test_a_failed_run_leaves_everything_as_it_was(tmp_path, out, table, options):
+    before = tree(write(out, {"index.html": "old", "file": "text"}))
+    with pytest.raises((CrawlError, ValueError)):
+        export(table, out, **options)
+    assert tree(out) == before
+    assert list(tmp_path.iterdir()) == [out]
+
+
+def test_a_disk_error_halfway_through_the_commit_is_undone(out, monkeypatch):
+    before = tree(write(out, {"a/index.html": "old", "b/index.html": "old", "c/index.html": "old"}))
+    moves = []
+
+    def replace(source, target):
+        moves.append(target)
+        if len(moves) == 4:
+            raise OSError(28, "No space left on device", str(target))
+        os.replace(source, target)  # noqa: PTH105
+
+    monkeypatch.setattr(Path, "replace", replace)
+    with pytest.raises(CrawlError, match="No space left"):
+        export({"/a": "new", "/b": "new", "/c": "new", "/d": "new"}, out)
+    assert tree(out) == before
+
+
+async def test_two_runs_cannot_share_a_folder_and_a_killed_runs_files_are_not_published(out, tmp_path):
+    write(tmp_path, {".out.staging/new/left.html": "over"})
+
+    async def page(request):
+        with pytest.raises(CrawlError, match="another crawl"):
+            await crawl_async(Pages({}), out)
+        return "Home"
+
+    await crawl_async(page, out)
+    assert tree(tmp_path) == {"out/index.html": b"Home"}
+
+
+def test_a_folder_is_served_with_a_fallback_and_its_other_files_are_copied(out, tmp_path):
+    files = {"index.html": links("/route", "/docs", "/about", "/a.pdf"), "docs/index.html": links("one.html")}
+    files |= {"docs/one.html": "1", "about.html": "About", "a.pdf": b"\xff", ".well-known/x": "x", ".env": "SECRET"}
+    build = write(tmp_path / "build", files)
+    (build / "linked").symlink_to(write(tmp_path, {"private": "SECRET"}) / "private")
+    result = crawl(build, out)
+    assert paths(result.pages) == ["/", "/about", "/docs", "/docs/one.html", "/route"]
+    assert set(tree(out)) == files.keys() - {".env"} | {"route/index.html"}
+    assert result.warnings == ["hidden files and links out of the folder are not copied: .env, linked"]
+    assert crawl(build, out).written == 0
+
+
+def test_an_output_inside_the_folder_is_not_copied_into_itself(tmp_path):
+    build = write(tmp_path / "build", {"index.html": "Home"})
+    for _ in range(2):
+        crawl(build, build / "out")
+    assert list(tree(build)) == ["index.html", "out/index.html"]

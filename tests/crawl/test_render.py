@@ -1,0 +1,158 @@
+import asyncio
+import json
+import re
+import shutil
+
+import aiohttp
+import flask
+import pytest
+
+from stillframe.crawl import PagesFailed, Redirects, crawl_async
+from tests.corpus.build import built
+from tests.crawl.hosting import hosted, visit
+from tests.crawl.support import paths, tree, write
+from tests.support.site import PROSE, SETTINGS
+
+SHELL = '<!doctype html><html><head><script src="/app.js" defer></script></head><body></body></html>'
+ROUTER = """
+const path = location.pathname;
+if (path === "/old") location.replace("/about");
+document.head.append(Object.assign(document.createElement("link"), { rel: "canonical", href: location.href }));
+document.body.innerHTML = `<h1>At ${path}</h1><a href="/about/">About</a><a href="/about">About</a>
+  <a href="/old">Old</a><a href="/static.html">Static</a><a href="/index.html">Home</a>`;
+"""
+
+
+def export(target, out, **options):
+    return crawl_async(target, out, render=True, config=SETTINGS, **options)
+
+
+@pytest.fixture
+def build(tmp_path):
+    static = "<!doctype html><p>Authored</p><script>document.body.append('and added')</script>"
+    files = {"index.html": SHELL, "app.js": ROUTER, "static.html": static}
+    return write(
+        tmp_path / "build", files | {"_redirects": "/api/* https://api.example/:splat 200\n/* /index.html 200!\n"}
+    )
+
+
+async def test_the_shop_is_complete_on_nginx_and_boots_there(tmp_path, renderer):
+    site = await asyncio.to_thread(built, "apps")
+    cases = [case for case in json.loads((site / "cases.json").read_text()) if case["path"].startswith("/shop")]
+    wanted = {case["path"] for case in cases[:7]}
+    result = await export(site / "shop", tmp_path / "www/shop", base="/shop", filter=wanted.__contains__)
+    assert len(result.pages) == 7
+    async with hosted(tmp_path, tmp_path / "www", "/shop") as origin, aiohttp.ClientSession() as client:
+        for case in cases[:7]:
+            text = await (await client.get(origin + case["path"])).text()
+            assert [part for part in case["text"] + case["html"] if part not in text] == []
+            assert "localhost" not in text
+        assert re.search(r'<link rel="modulepreload" href="/shop/assets/Product-\w+\.js">', text)
+        assert await (await client.get(f"{origin}/shop/product/1")).read() == (site / "shop/index.html").read_bytes()
+        seen = await visit(renderer, origin + cases[5]["path"], "nav a[href$=Garden]")
+    assert (seen["same_document"], seen["heading"], seen["errors"]) == (True, "Garden: 40 products", ())
+    assert set(seen["scripts"].values()) == {1}
+
+
+async def test_running_again_gives_the_same_also_in_place_and_after_a_new_build(build, out):
+    result = await export(build, out, integrations=[Redirects()])
+    exported = tree(out)
+    assert paths(result.pages) == ["/", "/about", "/old", "/static.html"]
+    assert exported["200.html"] == SHELL.encode()
+    assert b'<link rel="canonical" href="/about">' in exported["about/index.html"]
+    assert exported["_redirects"] == b"/old /about 302\n/api/* https://api.example/:splat 200\n/* /200.html 200\n"
+    assert "need --origin" in result.warnings[0]
+    assert (await export(build, out, integrations=[Redirects()])).written == 0
+
+    await export(build, build, integrations=[Redirects()])
+    assert (await export(build, build, integrations=[Redirects()])).written == 0
+    assert tree(build).items() - exported.items() == {
+        (".stillframe/static.html.source", tree(build)[".stillframe/static.html.source"])
+    }
+    assert exported["static.html"].count(b"and added") == 2  # Once in the script, and once in the text.
+
+    write(build, {"index.html": SHELL.replace("<head>", "<head><title>New</title>")})
+    await export(build, build, only=["/about"])
+    assert all(b"<title>New" in tree(build)[name] for name in ("about/index.html", "200.html"))
+
+
+async def test_a_partial_rebuild_does_not_put_the_shell_over_a_rendered_page(build, out):
+    await export(build, out, crawl_links=False, origin="https://shop.example")
+    await export(build, out, only=["/new"], origin="https://shop.example")
+    assert 'href="https://shop.example/"' in (out / "index.html").read_text()
+    assert "At /new" in (out / "new/index.html").read_text()
+
+
+async def test_a_builds_own_200_html_is_kept(build):
+    write(build, {"200.html": SHELL + "<!-- own -->"})
+    await export(build, build, pages=["/", "/about"], crawl_links=False)
+    assert (await export(build, build, pages=["/", "/about"], crawl_links=False)).written == 0
+    assert "own" in (build / "200.html").read_text()
+
+
+async def test_a_degraded_page_fails_and_so_does_one_that_calls_itself_missing(build, out):
+    script = f"""document.body.innerHTML = `{PROSE}<a href="/nothing"></a><a href="/broken"></a>`;
+    if (location.pathname == "/broken") import("/chunk.js").catch(() => {{}});
+    if (location.pathname == "/nothing")
+      document.head.innerHTML = '<meta name="prerender-status-code" content="404">';"""
+    with pytest.raises(PagesFailed) as caught:
+        await export(write(build, {"app.js": script}), out, retries=0)
+    broken, nothing = (failure.error for failure in caught.value.failures)
+    assert re.match(r"Prerendering /broken failed: the page is degraded: .* /chunk.js .*404.*linked from /", broken)
+    assert nothing.startswith("Prerendering /nothing answered 404")
+    assert not out.exists()
+
+
+async def test_an_api_is_proxied_and_its_data_embedded(build, out, site, renderer, tmp_path):
+    site.add("/api/a.json", '{"text": "</script> by fetch"}')
+    site.add("/v2/b.json", "by XHR")
+    script = """document.body.innerHTML = '<h1></h1><a href="#">Top</a><a href="/api/export"></a>';
+    const show = (text) => document.querySelector("h1").append(text);
+    fetch("/api/a.json").then((reply) => reply.json()).then(({ text }) => {
+      show(text);
+      const request = Object.assign(new XMLHttpRequest(), { onload: () => show(request.responseText) });
+      request.open("GET", "https://api.test/b.json");
+      request.setRequestHeader("X-Client", "shop");
+      request.send();
+    });"""
+    proxy = {"/api": site.url, "https://api.test": f"{site.url}/v2"}
+    await export(write(build, {"app.js": script}), out, proxy=proxy, embed_data=True, headers={"X-Secret": "1"})
+    assert "<h1>&lt;/script&gt; by fetchby XHR</h1>" in (out / "index.html").read_text()
+    assert not any("X-Secret" in request.headers for request in site.requests)
+    async with hosted(tmp_path, out) as origin:
+        seen = await visit(renderer, origin, "a")
+    assert (seen["heading"], seen["fetched"]) == ("</script> by fetchby XHR", 0)
+
+
+async def test_a_python_app_is_rendered_with_what_its_scripts_load(out):
+    app = flask.Flask(__name__)
+    script = "fetch('/echo', {method: 'POST', body: 'posted'}).then(r => r.text()).then(t => document.body.append(t))"
+    home = (
+        '<script>document.head.append(Object.assign(document.createElement("script"), {src: "/la" + "te.js"}))</script>'
+    )
+    app.add_url_rule("/", "home", lambda: f'<!doctype html>{home}<a href="{flask.request.url}">Home</a>')
+    app.add_url_rule("/late.js", "late", lambda: (script, {"Content-Type": "text/javascript"}))
+    app.add_url_rule("/echo", "echo", lambda: flask.request.get_data().upper(), methods=["POST"])
+    await export(app, out, assets=True)
+    assert list(tree(out)) == ["index.html", "late.js"]
+    text = (out / "index.html").read_text()
+    assert '<a href="/">Home</a>POSTED' in text
+    assert '<link rel="preload" as="script" href="/late.js">' in text
+    assert text.count("<script") == 1
+
+
+async def test_a_server_with_a_fallback_gives_its_shell_and_none_of_its_address(out, site):
+    for path in ("/", "/200"):
+        site.add(path, SHELL)
+    site.add("/app.js", ROUTER)
+    await export(site.url, out, crawl_links=False, assets=True)
+    assert list(tree(out)) == ["200.html", "_redirects", "app.js", "index.html"]
+    assert not any(str(site.port).encode() in content for content in tree(out).values())
+    assert (out / "_redirects").read_text().endswith("\n/* /200.html 200\n")
+
+
+async def test_an_export_can_be_the_input_of_another(build, out, tmp_path):
+    await export(build, out, pages=["/", "/about"], crawl_links=False)
+    shutil.rmtree(build)
+    await export(out, tmp_path / "again", pages=["/", "/about"], crawl_links=False)
+    assert tree(tmp_path / "again") == tree(out)
