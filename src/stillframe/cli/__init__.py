@@ -12,6 +12,7 @@ _COMMANDS = {
     "serve": "Answer crawlers with snapshots.",
     "config": "Print the effective settings, or their JSON Schema.",
     "crawl": "Export an app, a server or a single-page build as static files.",
+    "audit": "Check that bots get what people see, and suggest a config if they do not.",
     "install-browser": "Install a headless Chromium, unless there is a browser already.",
     "bridge": "Serve the npm package, which starts this command itself.",
 }

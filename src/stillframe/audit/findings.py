@@ -1,0 +1,48 @@
+"""Turns the faults of a comparison into findings."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from stillframe.audit.completeness import missing
+from stillframe.audit.evidence import Evidence, Fault
+from stillframe.audit.fidelity import defects
+from stillframe.audit.paint import parity
+from stillframe.audit.results import Box, Finding, Parity, finding
+from stillframe.audit.survey import HEAD_KINDS, Key, Survey
+
+_MOST_EXAMPLES = 10
+_MOST_SELECTORS = 5
+_MOST_BOXES = 100
+
+
+def compare(evidence: Evidence, min_area: float) -> tuple[list[Fault], Parity]:
+    paint, lost = parity(evidence, min_area)
+    return [*missing(evidence), *defects(evidence), *lost], paint
+
+
+def findings_of(faults: Iterable[Fault], live: Survey, served: Survey) -> list[Finding]:
+    """One finding for each kind, with boxes as they lie in these two loads."""
+    by_kind: defaultdict[str, list[Key]] = defaultdict(list)
+    for fault in faults:
+        by_kind[fault.kind].append(fault.key)
+    selectors = served.last.selectors | live.last.selectors
+    findings = []
+    for kind, keys in by_kind.items():
+        examples = list(dict.fromkeys(_example(key, served) for key in keys[:_MOST_BOXES]))
+        found = finding(kind, *examples[:_MOST_EXAMPLES], count=len(keys))
+        named = (selectors.get(key.place) for key in keys if key.place and key.kind not in HEAD_KINDS)
+        found.selectors = list(dict.fromkeys(filter(None, named)))[:_MOST_SELECTORS]
+        found.live_boxes, found.served_boxes = _boxes(keys, live), _boxes(keys, served)
+        findings.append(found)
+    return findings
+
+
+def _example(key: Key, served: Survey) -> str:
+    if key.kind in ("title", "description", "canonical") and (instead := served.all(key.kind)):
+        return f"{key.value} (bots get: {instead[0]})"
+    return f"SVG {key.value}" if key.kind == "shape" else key.value
+
+
+def _boxes(keys: list[Key], survey: Survey) -> list[Box]:
+    boxes = (mark.box for key in keys if (mark := survey.marks.get(key)))
+    return list(dict.fromkeys(box for box in boxes if box[2] and box[3]))[:_MOST_BOXES]
