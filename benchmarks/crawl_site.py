@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 
 import flask
 
@@ -25,9 +26,10 @@ def page(number: int) -> str:
 
 
 if __name__ == "__main__":
-    from flask_frozen import Freezer
+    from flask_frozen import Freezer, MissingURLGeneratorWarning
 
     app.config["FREEZER_DESTINATION"] = sys.argv[1]
+    warnings.simplefilter("ignore", MissingURLGeneratorWarning)
     # Its fastest way: it is told every page, and discovers none.
     freezer = Freezer(app, with_static_files=False, with_no_argument_rules=False, log_url_for=False)
     freezer.register_generator(lambda: ["/", *(f"/pages/{number}/" for number in range(1, PAGES))])

@@ -66,7 +66,9 @@ export class Peer {
 
   #send(message, body = NO_BODY) {
     // Half a surrogate pair is no valid JSON to the other side.
-    const head = Buffer.from(JSON.stringify(message, (_, each) => (typeof each === "string" ? each.toWellFormed() : each)));
+    const head = Buffer.from(
+      JSON.stringify(message, (_, each) => (typeof each === "string" ? each.toWellFormed() : each)),
+    );
     const lengths = Buffer.alloc(8);
     lengths.writeUInt32BE(head.length, 0);
     lengths.writeUInt32BE(body.length, 4);
@@ -77,14 +79,21 @@ export class Peer {
 export async function loadHandler(entry) {
   const isUrl = entry instanceof URL || entry.startsWith("file:");
   const module = await import(isUrl ? String(entry) : pathToFileURL(resolve(entry)).href);
-  for (const [owner, name] of [[module, "handleRequest"], [module, "fetch"], [module.default, "fetch"], [module.default, "handleRequest"]]) {
+  for (const [owner, name] of [
+    [module, "handleRequest"],
+    [module, "fetch"],
+    [module.default, "fetch"],
+    [module.default, "handleRequest"],
+  ]) {
     if (typeof owner?.[name] === "function") return owner[name].bind(owner);
   }
   throw new Error(`${entry} exports no handleRequest, fetch or default.fetch`);
 }
 
 export async function answerFetch(handler, { method, url, headers, limit }, body) {
-  const response = await handler(new Request(url, { method, headers, body: body.length ? body : null, redirect: "manual" }));
+  const response = await handler(
+    new Request(url, { method, headers, body: body.length ? body : null, redirect: "manual" }),
+  );
   if (typeof response?.status !== "number") throw new TypeError("the handler did not return a Response");
   const pieces = [];
   let size = 0;

@@ -19,7 +19,11 @@ export function engineCommand(...rest) {
 
 /** Calls one of the engine's pure functions, in a process of its own. */
 export function primitive(name, ...values) {
-  const ran = spawnSync(...engineCommand("bridge", name), { input: JSON.stringify(values), encoding: "utf8", maxBuffer: Infinity });
+  const ran = spawnSync(...engineCommand("bridge", name), {
+    input: JSON.stringify(values),
+    encoding: "utf8",
+    maxBuffer: Infinity,
+  });
   if (ran.status !== 0) throw ran.error ?? new Error(ran.stderr.trim());
   return JSON.parse(ran.stdout);
 }
@@ -28,9 +32,15 @@ function search() {
   const { STILLFRAME_PYTHON: named, VIRTUAL_ENV: active, PATH = "" } = process.env;
   if (named) {
     if (hasPackage(named)) return [named, "-P", "-m", "stillframe"];
-    throw new Error(`STILLFRAME_PYTHON is ${named}, which does not have the Python package stillframe. ${HOW_TO_INSTALL}`);
+    throw new Error(
+      `STILLFRAME_PYTHON is ${named}, which does not have the Python package stillframe. ${HOW_TO_INSTALL}`,
+    );
   }
-  const folders = [...(active ? [join(active, "bin")] : []), ...projectEnvironments(), ...PATH.split(delimiter).filter(Boolean)];
+  const folders = [
+    ...(active ? [join(active, "bin")] : []),
+    ...projectEnvironments(),
+    ...PATH.split(delimiter).filter(Boolean),
+  ];
   const command = folders.map((folder) => join(folder, "stillframe")).find((file) => existsSync(file));
   if (command) return [command];
   if (hasPackage("python3")) return ["python3", "-P", "-m", "stillframe"];

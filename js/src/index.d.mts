@@ -131,7 +131,10 @@ export function runPrerender(
   options: PrerenderOptions & { outDir: string } & ({ transport: Transport } | { target: string }),
 ): Promise<PrerenderResult>;
 
-export function httpTransport(target: string | URL, options?: { headers?: HeadersInit; fetch?: RequestHandler }): Transport;
+export function httpTransport(
+  target: string | URL,
+  options?: { headers?: HeadersInit; fetch?: RequestHandler },
+): Transport;
 export function moduleTransport(entry: string | URL): Promise<Transport>;
 export function loadHandler(entry: string | URL): Promise<RequestHandler>;
 

@@ -15,7 +15,9 @@ export function httpTransport(target, { headers, fetch: custom } = {}) {
       const { method } = request;
       const body = request.body && (await request.arrayBuffer());
       const sent = { ...Object.fromEntries(request.headers), ...added };
-      return (custom ?? fetch)(new Request(origin + pathname + search, { method, body, headers: sent, redirect: "manual" }));
+      return (custom ?? fetch)(
+        new Request(origin + pathname + search, { method, body, headers: sent, redirect: "manual" }),
+      );
     },
   };
   return Object.assign(transport, custom ? { origin } : { [NATIVE]: { url: href, headers: added } });
@@ -29,11 +31,13 @@ export const redirects = (options = {}) => ({ name: "redirects", handlesRedirect
 export const sitemap = (options = {}) => ({ name: "sitemap", [NATIVE]: options });
 export const report = (options = {}) => ({ name: "report", [NATIVE]: options });
 
-export const extractLinks = (html, pageUrl, { keepQuery = false } = {}) => primitive("extractLinks", html, pageUrl, keepQuery);
+export const extractLinks = (html, pageUrl, { keepQuery = false } = {}) =>
+  primitive("extractLinks", html, pageUrl, keepQuery);
 export const normalizeLink = (href, base, origin) => primitive("normalizeLink", href, base, origin) ?? undefined;
 export const normalizePath = (pathname) => primitive("normalizePath", pathname);
 export const normalizeRoute = (url) => primitive("normalizeRoute", url);
-export const outputFilename = (path, autoSubfolderIndex = true) => primitive("outputFilename", path, autoSubfolderIndex);
+export const outputFilename = (path, autoSubfolderIndex = true) =>
+  primitive("outputFilename", path, autoSubfolderIndex);
 export const formatRedirectsFile = (records, force = false) => primitive("formatRedirectsFile", records, force);
 export const formatSitemap = (entries) => primitive("formatSitemap", entries);
 

@@ -61,12 +61,15 @@ export class Pages {
       const latin1 = Object.entries(headers).map(([name, value]) => [name, Buffer.from(value).toString("latin1")]);
       return new Response(BODILESS.includes(status) ? null : body(), { status, headers: latin1 });
     };
-    return Object.defineProperties({}, {
-      filename: assignable("filename"),
-      emitted: assignable("emitted"),
-      html: assignable("html", () => body().toString()),
-      response: { enumerable: true, get: response },
-    });
+    return Object.defineProperties(
+      {},
+      {
+        filename: assignable("filename"),
+        emitted: assignable("emitted"),
+        html: assignable("html", () => body().toString()),
+        response: { enumerable: true, get: response },
+      },
+    );
   }
 
   /** A place is an offset and a length in the spool, or a file's path before and after the run's end. */

@@ -13,7 +13,8 @@ export const NATIVE = Symbol.for("stillframe.native");
 
 export async function runPrerender({ transport, target, outDir, integrations = [], ...options }) {
   if (!outDir) throw new TypeError("runPrerender needs an outDir");
-  if (!target && typeof transport?.fetch !== "function") throw new TypeError("runPrerender needs a transport with fetch(), or a target");
+  if (!target && typeof transport?.fetch !== "function")
+    throw new TypeError("runPrerender needs a transport with fetch(), or a target");
   const command = engineCommand("bridge");
   const run = new Run(transport, integrations.filter(Boolean));
   const asked = {
@@ -62,7 +63,9 @@ class Run {
       pages: ({ start, pages }) => this.pages.replace(start, pages),
       collect: () => this.#answer(() => {}),
       callback: ({ index, arguments: given }) =>
-        this.#answer(() => this.#functions[index](...given.map(({ page, value }) => (page ? this.pages.from(page) : value)))),
+        this.#answer(() =>
+          this.#functions[index](...given.map(({ page, value }) => (page ? this.pages.from(page) : value))),
+        ),
       hook: ({ index, name, context, ...lists }) =>
         this.#answer(async () => {
           Object.assign(this.#context, context);
@@ -118,4 +121,6 @@ class Run {
 const withError = (skipped) => ({ ...skipped, error: new Error(skipped.error) });
 const fromWire = ({ filename, text, base64 }) => ({ filename, contents: text ?? Buffer.from(base64, "base64") });
 const toWire = ({ filename, contents }) =>
-  typeof contents === "string" ? { filename, text: contents } : { filename, base64: Buffer.from(contents).toString("base64") };
+  typeof contents === "string"
+    ? { filename, text: contents }
+    : { filename, base64: Buffer.from(contents).toString("base64") };

@@ -20,17 +20,24 @@ export function prerender({ serverEntry, outDir, ...options } = {}) {
           for (const environment of Object.values(environments)) await builder.build(environment);
         }
         const folderOf = (environment) => resolve(config.root, environment.config.build.outDir);
-        const client = outDir ? resolve(config.root, outDir) : environments.client ? folderOf(environments.client) : resolve(config.root, "dist/client");
+        const client = outDir
+          ? resolve(config.root, outDir)
+          : environments.client
+            ? folderOf(environments.client)
+            : resolve(config.root, "dist/client");
         const ssr = environments.ssr?.isBuilt && environments.ssr;
-        const base = new URL(config.base, "http://localhost").pathname;
+        const base = /^\/(?!\/)/.test(config.base) ? config.base : "/"; // It may be relative, or a CDN's.
         let source = { target: client, render: true, base };
         if (serverEntry || ssr) {
-          const entries = serverEntry ? [resolve(config.root, serverEntry)] : ["server.js", "server.mjs"].map((name) => resolve(folderOf(ssr), name));
+          const entries = serverEntry
+            ? [resolve(config.root, serverEntry)]
+            : ["server.js", "server.mjs"].map((name) => resolve(folderOf(ssr), name));
           const entry = entries.find((file) => existsSync(file));
           if (!entry && !ssr && environments.client) {
             return config.logger.warn(`stillframe: nothing is exported until ${entries[0]} has been built`);
           }
-          if (!entry) throw new Error(`there is no ${entries[0]}; set serverEntry to the built module that exports the handler`);
+          if (!entry)
+            throw new Error(`there is no ${entries[0]}; set serverEntry to the built module that exports the handler`);
           source = { transport: await moduleTransport(entry), base };
         }
         const result = await runPrerender({ ...source, ...options, outDir: client });

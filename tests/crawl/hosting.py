@@ -10,10 +10,10 @@ from tests.support.service import free_ports
 
 WATCH = """
 window.sawSpinner = false;
-(function look() {
-  window.sawSpinner ||= /^Loading$/m.test(document.body?.innerText);
-  requestAnimationFrame(look);
-})();
+// What is still there when a task ends can be painted.
+const channel = new MessageChannel();
+channel.port1.onmessage = () => (window.sawSpinner ||= /^Loading$/m.test(document.body?.innerText));
+new MutationObserver(() => channel.port2.postMessage(0)).observe(document, { childList: true, subtree: true });
 """
 
 

@@ -78,7 +78,7 @@ def npm_project(folder, app=None):
 
 def vite_build(folder, version, **env):
     modules = installed(HERE / "tools") / "node_modules"
-    for name in ("vue", "vue-router"):
+    for name in ("vue", "vue-router", "react", "react-dom"):
         if not (folder / "node_modules" / name).exists():
             (folder / "node_modules" / name).symlink_to(modules / name)
     return run("node", modules / f"vite{version}" / "bin" / "vite.js", "build", cwd=folder, **env)

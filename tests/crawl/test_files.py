@@ -69,6 +69,8 @@ def test_collisions_are_reported_and_the_first_path_wins_in_any_order(tmp_path, 
         result = export(table, tmp_path / name, pages=seeds, concurrency=1, fail_on_error=False)
         assert any("collides" in line for line in result.notes())
         assert (tmp_path / name / result.pages[0].filename).read_text() == "1"
+        again = export(table, tmp_path / name, pages=seeds, fail_on_error=False)
+        assert (again.written, again.notes()) == (0, result.notes())
     assert tree(tmp_path / "forward") == tree(tmp_path / "backward")
 
 
@@ -135,7 +137,7 @@ def test_a_disk_error_halfway_through_the_commit_is_undone(out, monkeypatch):
 
 
 async def test_two_runs_cannot_share_a_folder_and_a_killed_runs_files_are_not_published(out, tmp_path):
-    write(tmp_path, {".out.staging/new/left.html": "over"})
+    write(tmp_path, {".out.stillframe-staging/new/left.html": "over"})
 
     async def page(request):
         with pytest.raises(CrawlError, match="another crawl"):

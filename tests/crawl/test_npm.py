@@ -80,6 +80,17 @@ async def test_a_client_only_vue_build_is_rendered_and_boots_on_nginx(tmp_path, 
     }  # fmt: skip
 
 
+@pytest.mark.parametrize("recipe", [True, False])
+async def test_react_boots_without_a_spinner_if_it_starts_from_the_embedded_data(tmp_path, renderer, recipe):
+    project = npm_project(tmp_path / "project", "react")
+    ran = await asyncio.to_thread(vite_build, project, 8, EMBED="yes" * recipe)
+    assert ran.returncode == 0, ran.stderr
+    assert "<h1>Oak kettle</h1>" in (project / "dist/index.html").read_text()
+    async with hosted(tmp_path, project / "dist") as origin:
+        seen = await visit(renderer, origin, "h1")
+    assert (seen["heading"], seen["errors"], seen["spinner"]) == ("Oak kettle", (), not recipe)
+
+
 def test_callbacks_and_integrations_run_over_the_bridge(project):
     node(
         project,

@@ -76,6 +76,24 @@ async def test_running_again_gives_the_same_also_in_place_and_after_a_new_build(
     assert all(b"<title>New" in tree(build)[name] for name in ("about/index.html", "200.html"))
 
 
+async def test_stubs_and_edited_pages_are_not_taken_for_the_build_in_a_second_run(build):
+    write(build, {"app.js": ROUTER.replace('"/old") location', '"/") location')})
+
+    def edit(page):
+        page.html = page.html.replace("<!--stillframe-->", "") + "<!-- edited -->"
+
+    await export(build, build, crawl_links=False, on_rendered=edit)
+    assert 'content="0; url=/about"' in (build / "index.html").read_text()
+    assert (await export(build, build, crawl_links=False, on_rendered=edit)).written == 0
+    assert (build / "200.html").read_text() == SHELL
+
+
+async def test_a_folders_index_is_rendered_with_the_slash_that_its_relative_urls_need(tmp_path, out):
+    files = {"index.html": '<a href="/docs">', "docs/index.html": '<p><script src="a.js"></script>'}
+    await export(write(tmp_path / "build", files | {"docs/a.js": "document.body.append(location.pathname)"}), out)
+    assert "/docs/</body>" in (out / "docs/index.html").read_text()
+
+
 async def test_a_partial_rebuild_does_not_put_the_shell_over_a_rendered_page(build, out):
     await export(build, out, crawl_links=False, origin="https://shop.example")
     await export(build, out, only=["/new"], origin="https://shop.example")
@@ -142,7 +160,7 @@ async def test_a_python_app_is_rendered_with_what_its_scripts_load(out):
 
 
 async def test_a_server_with_a_fallback_gives_its_shell_and_none_of_its_address(out, site):
-    for path in ("/", "/200"):
+    for path in ("/", "/no-such-page"):
         site.add(path, SHELL)
     site.add("/app.js", ROUTER)
     await export(site.url, out, crawl_links=False, assets=True)

@@ -21,7 +21,7 @@ from stillframe.crawl.integrations.redirects import Redirects, format_redirects_
 from stillframe.crawl.integrations.report import Report, redirect_json, skipped_json
 from stillframe.crawl.integrations.sitemap import Sitemap, format_sitemap, is_indexable
 from stillframe.crawl.options import Options
-from stillframe.crawl.output import Output
+from stillframe.crawl.output import Output, Spooled
 from stillframe.crawl.records import EmittedFile, RedirectRecord, RenderedPage
 from stillframe.crawl.run import export
 from stillframe.crawl.targets import transport_for
@@ -199,9 +199,7 @@ class _Run(Integration):
             "headers": page.headers,
             "duration": page.duration_ms,
             "redirect": page.redirect and redirect_json(page.redirect),
-            "place": [f"{folder}/{page.place}" for folder in page.output.stage]
-            if isinstance(page.place, str)
-            else page.place,
+            "place": _place_json(page),
         }
 
     def _lists(self) -> dict[str, Any]:
@@ -225,6 +223,13 @@ class _Remote(Integration):
 
     async def teardown(self, context: Context) -> None:
         await self._run.hook(self._index, "teardown")
+
+
+def _place_json(page: RenderedPage) -> Sequence[str | int]:
+    if isinstance(page.place, Spooled):
+        return page.place
+    new, out = page.output.stage
+    return [f"{new if page.place.staged else out}/{page.place.name}", f"{out}/{page.place.name}"]
 
 
 def _file_json(file: EmittedFile) -> dict[str, Any]:

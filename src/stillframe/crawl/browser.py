@@ -13,7 +13,7 @@ from stillframe.crawl.options import Options
 from stillframe.crawl.proxy import Proxy
 from stillframe.crawl.records import HTML_TYPES, bare_type
 from stillframe.crawl.routes import Site, route_of
-from stillframe.crawl.transports.base import Transport, header_dict
+from stillframe.crawl.transports.base import Transport, fetch_within, header_dict
 from stillframe.crawl.transports.folder import MARK, SHELL
 from stillframe.crawl.transports.http import client_for, full_config
 from stillframe.crawl.transports.origins import is_text, replace_origin
@@ -33,12 +33,15 @@ _DATA_KINDS = ("XHR", "Fetch")
 class BrowserTransport(Transport):
     """A page that is not complete raises, and so counts as failed."""
 
+    mark = MARK
+
     def __init__(self, inner: Transport, options: Options) -> None:
         self._inner = inner
         self._options = options
         self._config = _export_config(full_config(options.config))
         self._proxy = Proxy(options.proxy)
         self._cors: dict[str, bool] = {}
+        self._documents: set[int] = set()
         self._used: dict[str, str] = {}
         self._notes: dict[str, str] = {}
         self.start_path = inner.start_path
@@ -70,6 +73,7 @@ class BrowserTransport(Transport):
         if not is_page or 300 <= document.status < 400 or document.status >= 500:
             body = self._hidden(document.body) if is_text(bare_type(content_type)) else document.body
             return Reply(document.status, document.headers, body)
+        self._documents.add(hash(document.body))
         data: dict[str, Data] = {}
         snapshot = await self._renderer.render(request.url, routes=self._routes(request, document, data))
         if snapshot.health is not Health.COMPLETE:
@@ -120,11 +124,11 @@ class BrowserTransport(Transport):
             point_fallback(context, (f"{self.site.base}/{name}".rpartition("/")[0] for name in shells))
 
     async def _served_shell(self) -> dict[str, bytes]:
-        """A server with a single-page fallback answers any path with its shell, this one too."""
-        url = f"{self.site.origin}{self.site.base}/{SHELL.removesuffix('.html')}"
+        """A server with a single-page fallback answers a path that it does not know as it answered the pages."""
+        url = f"{self.site.origin}{self.site.base}/no-such-page"
         with contextlib.suppress(Exception):
             reply = await self._ask_inner(Fetch("GET", url, {"accept": "text/html,*/*"}, b"", "Document"))
-            if reply.status == 200 and bare_type(header_dict(reply.headers).get("content-type", "")) in HTML_TYPES:
+            if reply.status == 200 and hash(reply.body) in self._documents:
                 return {SHELL: self._hidden(reply.body)}
         return {}
 
@@ -160,7 +164,7 @@ class BrowserTransport(Transport):
         headers = {**request.headers, **{name.lower(): value for name, value in self._options.headers.items()}}
         # A page that is revalidated could be answered 304, which has no body to embed.
         headers = {name: value for name, value in headers.items() if not name.startswith("if-")}
-        return await self._inner.fetch(request._replace(headers=headers))
+        return await fetch_within(self._inner, request._replace(headers=headers), self._options.timeout_ms / 1000)
 
     def _chunks(self, snapshot: Snapshot, authored_urls: frozenset[str], route: str) -> dict[str, bool]:
         chunks = {}

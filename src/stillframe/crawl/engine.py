@@ -34,6 +34,7 @@ class Engine:
         self._known: dict[str, Entry | None] = {}
         """By route and by spelling. None for what is not to be visited."""
         self._assets: dict[str, Entry] = {}
+        self._ambiguous: set[str] = set()
         self._pages_done = False
         self._found = 0
         self._done = 0
@@ -64,8 +65,12 @@ class Engine:
                 continue
             if entry.route != referrer and (not entry.referrers or entry.referrers[-1] is not referrer):
                 entry.referrers.append(referrer)
-            if entry.job.spelling != spelling == entry.route and self._frontier.release(entry):
-                entry.job.spelling = spelling
+            if spelling == entry.route != entry.job.spelling and self._options.render:
+                self._drop_slash(entry)
+
+    def _drop_slash(self, entry: Entry) -> None:
+        if self._transport.canonical(entry.route) == entry.route and self._frontier.release(entry):
+            entry.job.spelling = entry.route
 
     async def run(self) -> None:
         """Raises `CrawlError`, or what a callback raises."""
@@ -78,6 +83,8 @@ class Engine:
                 for entry in self._assets.values():
                     self._queue_asset(entry)
                 await self._drain()
+                for route in sorted(self._ambiguous & {asset.path for asset in self._result.assets}):
+                    self._result.warnings.append(f"{route} is used with several queries, but is saved as one file")
         finally:
             self._frontier.close()
         self._sort()
@@ -114,10 +121,11 @@ class Engine:
         options, route, job = self._options, entry.route, entry.job
         self._done += 1
         redirect = RedirectRecord(route, visit.redirect, visit.status) if visit.redirect else None
-        place = visit.filename if visit.body is None else self._output.spool(visit.body)
+        output = self._output
+        place = output.adopt(visit.filename, staged=visit.staged) if visit.body is None else output.spool(visit.body)
         page = RenderedPage(
             route, entry.referrers, visit.filename, job.emit and bool(visit.filename), visit.status, visit.headers,
-            visit.duration_ms, redirect, self._output, place,
+            visit.duration_ms, redirect, output, place,
         )  # fmt: skip
         if redirect:
             self._result.redirects.append(redirect)
@@ -195,6 +203,8 @@ class Engine:
         route = route_of(split_route(spelling)[0])
         if entry := self._assets.get(route):
             entry.optional &= optional
+            if "?" in spelling and "?" in entry.job.spelling and spelling != entry.job.spelling:
+                self._ambiguous.add(route)
             entry.job.spelling = min(entry.job.spelling, spelling)
         else:
             entry = self._assets[route] = Entry(route, Job(spelling, is_asset=True), optional=optional)

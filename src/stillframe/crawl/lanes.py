@@ -15,7 +15,7 @@ from typing import Any, Self
 
 import msgspec
 
-from stillframe.crawl.transports.base import BlockingTransport, Transport, in_thread
+from stillframe.crawl.transports.base import BlockingTransport, Transport, fetch_within, in_thread, late
 from stillframe.crawl.visit import Job, Rules, Visit, Visitor
 from stillframe.crawl.wire import Peer, PeerError, PeerGone, child
 from stillframe.errors import CrawlError
@@ -57,14 +57,7 @@ class Local:
                 while (early := self._next_start - time.monotonic()) > 0:  # noqa: ASYNC110
                     await asyncio.sleep(early)
                 self._next_start = time.monotonic() + self._interval_s
-        deadline = asyncio.timeout(self._timeout_s)
-        try:
-            async with deadline:
-                return await self._transport.fetch(request)
-        except TimeoutError:
-            if deadline.expired():
-                raise CrawlError(self._late()) from None
-            raise
+        return await fetch_within(self._transport, request, self._timeout_s)
 
     async def _visit_in_thread(self, transport: BlockingTransport, jobs: list[Job]) -> list[Visit]:
         batch = _Batch(self._visitor, transport, self._turn)
@@ -73,7 +66,7 @@ class Local:
             while not running.done():
                 waited = max(time.monotonic() - batch.asked_at, 0)
                 if self._timeout_s and waited >= self._timeout_s and batch.abandon():
-                    return [*batch.visits, Visit(failure=f"failed: {self._late()}", retry=True)]
+                    return [*batch.visits, Visit(failure=f"failed: {late(self._timeout_s)}", retry=True)]
                 await asyncio.wait([running], timeout=self._timeout_s and self._timeout_s - waited)
             running.result()
             return batch.visits
@@ -82,9 +75,6 @@ class Local:
             if not batch.abandon() and not running.done():
                 await asyncio.wait([running])
             running.cancel()
-
-    def _late(self) -> str:
-        return f"no answer within {self._timeout_s:g} s"
 
 
 class _Abandoned(BaseException):

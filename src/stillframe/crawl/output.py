@@ -13,13 +13,26 @@ from typing import NamedTuple, Self
 
 from stillframe.errors import CrawlError, UsageError
 
-Place = str | tuple[int, int]
-"""Where a body is: the name of its file, or an offset and a length in the spool."""
-
-NOWHERE: Place = (0, 0)
+STAGING = ".stillframe-staging"
 CLASHES = (FileExistsError, NotADirectoryError, IsADirectoryError)
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+
+
+class Filed(NamedTuple):
+    """A body in a file of its own."""
+
+    name: str
+    staged: bool
+    """False if the output folder has that very file already."""
+
+
+class Spooled(NamedTuple):
+    offset: int
+    length: int
+
+
+Place = Filed | Spooled
 
 
 class Stage(NamedTuple):
@@ -28,10 +41,10 @@ class Stage(NamedTuple):
     new: str
     out: str
 
-    def put(self, filename: str, body: bytes) -> None:
-        """Stage a file, unless the output has it already. Raises one of `CLASHES` if the name is taken."""
+    def put(self, filename: str, body: bytes) -> bool:
+        """Stage a file; false if the output has it already. Raises one of `CLASHES` if the name is taken."""
         if _holds(f"{self.out}/{filename}", body):
-            return
+            return False
         path = f"{self.new}/{filename}"
         try:
             os.mkdir(path.rpartition("/")[0])  # noqa: PTH102
@@ -44,6 +57,7 @@ class Stage(NamedTuple):
             _write_all(descriptor, body)
         finally:
             os.close(descriptor)
+        return True
 
 
 class Output:
@@ -55,10 +69,11 @@ class Output:
             raise UsageError(f"the output folder {out} is a file")
         # A rename cannot leave its file system, and a folder that is deployed is no place for work in progress.
         inside = self.root.exists() and (os.path.ismount(self.root) or not os.access(self.root.parent, os.W_OK))
-        self._work = self.root / ".stillframe-staging" if inside else self.root.with_name(f".{self.root.name}.staging")
+        self._work = self.root / STAGING if inside else self.root.with_name(f".{self.root.name}{STAGING}")
         self.stage = Stage(str(self._work / "new"), str(self.root))
         self._spool = spool
         self._spooled = 0
+        self._staged: set[str] = set()
         self._outside: dict[Path, bytes] = {}
 
     def __enter__(self) -> Self:
@@ -84,30 +99,33 @@ class Output:
     def spool(self, body: bytes) -> Place:
         """Keep a body that has no file, for as long as this object lives."""
         if not body:
-            return NOWHERE
+            return Spooled(0, 0)
         if self._spool is None:
             self._spool, name = tempfile.mkstemp(dir=self._work)
             Path(name).unlink()
             weakref.finalize(self, os.close, self._spool)
         _write_all(self._spool, body)
         self._spooled += len(body)
-        return self._spooled - len(body), len(body)
+        return Spooled(self._spooled - len(body), len(body))
+
+    def adopt(self, filename: str, *, staged: bool) -> Place:
+        """Take note of what `Stage.put` did elsewhere."""
+        if staged:
+            self._staged.add(filename)
+        return Filed(filename, staged)
 
     def read(self, place: Place) -> bytes:
-        if not isinstance(place, str):
-            return os.pread(self._spool, place[1], place[0]) if self._spool is not None else b""
-        try:
-            return Path(self.stage.new, place).read_bytes()
-        except (FileNotFoundError, *CLASHES):
-            return (self.root / place).read_bytes()
+        if isinstance(place, Spooled):
+            return os.pread(self._spool, place.length, place.offset) if self._spool is not None else b""
+        return Path(self.stage.new if place.staged and self._staged else self.root, place.name).read_bytes()
 
     def withdraw(self, place: Place) -> None:
         """Take a file off the stage, with the folders that were made for it."""
-        if isinstance(place, str):
-            path = Path(self.stage.new, place)
+        if isinstance(place, Filed) and place.staged and place.name in self._staged:
+            self._staged.remove(place.name)
+            (path := Path(self.stage.new, place.name)).unlink()
             with contextlib.suppress(OSError):
-                path.unlink()
-                for folder in path.parents[: place.count("/")]:
+                for folder in path.parents[: place.name.count("/")]:
                     folder.rmdir()
 
     def write(self, filename: str, body: bytes) -> None:
@@ -117,9 +135,9 @@ class Output:
             self._outside[path] = body
             return
         name = path.relative_to(self.root).as_posix()
-        self.withdraw(name)
+        self.withdraw(Filed(name, True))
         with _naming_clashes(name):
-            self.stage.put(name, body)
+            self.adopt(name, staged=self.stage.put(name, body))
 
     def copy(self, filename: str, source: Path) -> None:
         present = self.root / filename
@@ -128,17 +146,18 @@ class Output:
         with _naming_clashes(filename):
             (path := Path(self.stage.new, filename)).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, path)
+        self._staged.add(filename)
 
     def commit(self) -> int:
         """Move what is staged into place, each file atomically, and return how many. A failure undoes it all."""
         new = Path(self.stage.new)
-        count = sum(len(names) for _, _, names in os.walk(new))
+        count = len(self._staged)
         with contextlib.ExitStack() as cleanup, contextlib.ExitStack() as undo:
             moves = list(self._moves(new, self.root)) if self.root.exists() else [(new, self.root, False)]
             for path, body in self._outside.items():
                 if not _holds(str(path), body):
                     path.parent.mkdir(parents=True, exist_ok=True)
-                    beside = path.with_name(f".{path.name}.staging")
+                    beside = path.with_name(f".{path.name}{STAGING}")
                     cleanup.callback(beside.unlink, missing_ok=True)
                     beside.write_bytes(body)
                     moves.append((beside, path, os.path.lexists(path)))
@@ -149,6 +168,7 @@ class Output:
                 source.replace(target)
                 undo.callback(shutil.move, backup if replaces else target, target if replaces else source)
             undo.pop_all()
+        self._staged.clear()
         return count
 
     def _moves(self, staged: Path, folder: Path) -> Iterator[tuple[Path, Path, bool]]:

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
-from stillframe.crawl.output import Output
+from stillframe.crawl.output import Filed, Output
 from stillframe.crawl.records import RedirectRecord, RenderedPage, Result, SkippedPage
 from stillframe.crawl.routes import checked_filename, normalize_path, normalize_route
 
@@ -56,7 +56,7 @@ def settle_names(result: Result, output: Output, *, stubs: bool) -> list[Skipped
             collision = SkippedPage(page.path, cause, page.referrers)
         if rival:
             same = rival.filename == page.filename and rival.body == page.body
-            _unstage(output, rival, page)
+            _unstage(rival, page)
             if not same:
                 collisions.append(collision)
                 result.skipped.append(collision)
@@ -77,8 +77,8 @@ def settle_names(result: Result, output: Output, *, stubs: bool) -> list[Skipped
 def stage_pages(result: Result, output: Output) -> set[str]:
     """Make the stage agree with the pages as callbacks have left them. Returns the names of their files."""
     pages = [*result.pages, *result.assets]
-    _unstage(output, *(page for page in pages if not page.emitted or page.place != page.filename))
-    names = {page.filename for page in pages if page.emitted and page.place == page.filename}
+    _unstage(*(page for page in pages if not page.emitted or not _is_in_its_file(page)))
+    names = {page.filename for page in pages if page.emitted and _is_in_its_file(page)}
     for page in pages:
         if page.emitted and page.filename not in names:
             output.write(checked_filename(page.filename), page.body)
@@ -116,12 +116,14 @@ def _destination(first: RedirectRecord, hops: dict[str, RedirectRecord]) -> str:
     return hop.to
 
 
-def _unstage(output: Output, *pages: RenderedPage) -> None:
-    # All are read first, since two of them may share a file.
-    staged = [(page, output.spool(page.body)) for page in pages if isinstance(page.place, str)]
-    for page, place in staged:
-        output.withdraw(page.place)
-        page.place = place
+def _is_in_its_file(page: RenderedPage) -> bool:
+    return isinstance(page.place, Filed) and page.place.name == page.filename
+
+
+def _unstage(*pages: RenderedPage) -> None:
+    for page in pages:
+        if isinstance(page.place, Filed):
+            page.body = page.body
 
 
 def _folders_of(filename: str) -> Iterator[str]:

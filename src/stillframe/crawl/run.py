@@ -17,7 +17,7 @@ from stillframe.crawl.engine import Engine
 from stillframe.crawl.integrations.base import Context
 from stillframe.crawl.lanes import Lanes, Local, helper_setup
 from stillframe.crawl.options import Options, Seed, seed_list, settled
-from stillframe.crawl.output import Output
+from stillframe.crawl.output import Output, Spooled
 from stillframe.crawl.placement import settle_names, stage_pages
 from stillframe.crawl.records import PagesFailed, Result
 from stillframe.crawl.routes import Site, normalize_path
@@ -82,7 +82,7 @@ async def export(transport: Transport, output: Output, options: Options) -> Resu
         if error.errno is None:
             raise
         raise CrawlError(
-            f"cannot write {error.filename2 or error.filename or output.root}: {error.strerror}"
+            f"the export failed at {error.filename2 or error.filename or output.root}: {error.strerror}"
         ) from error
     result.duration_ms = (time.monotonic() - started) * 1000
     return result
@@ -150,6 +150,10 @@ def _stage_files(context: Context, transport: Transport, output: Output, result:
         if page.emitted and page.filename in emitted:
             page.emitted = False
             result.warnings.append(f"{page.path} is not written, because an integration emitted {page.filename}")
+    for page in result.pages:
+        # A stub, or a page that a callback changed, must be recognised by the next run like any other.
+        if page.emitted and isinstance(page.place, Spooled) and (page.is_html or page.redirect) and transport.mark:
+            page.body = page.body.replace(transport.mark, b"") + transport.mark
     taken = stage_pages(result, output) | emitted
     for filename, source in transport.other_files(context).items():
         if filename not in taken:

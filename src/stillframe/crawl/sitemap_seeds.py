@@ -7,7 +7,7 @@ from pathlib import Path
 from stillframe.crawl.engine import Engine
 from stillframe.crawl.options import Options
 from stillframe.crawl.routes import spelling_of
-from stillframe.crawl.transports.base import Transport, header_dict
+from stillframe.crawl.transports.base import Transport, fetch_within, header_dict
 from stillframe.crawl.transports.http import client_for
 from stillframe.crawl.visit import REDIRECTS, Rules
 from stillframe.errors import CrawlError
@@ -36,8 +36,8 @@ async def seed_from_sitemap(source: str, engine: Engine, transport: Transport, r
         for _ in range(_MOST_REDIRECTS):
             url = site.origin + url[len(origin_of(url)) :]
             try:
-                async with asyncio.timeout(options.timeout_ms / 1000):
-                    reply = await transport.fetch(Fetch("GET", url, {"accept": "*/*", **rules.headers}, b"", "Other"))
+                request = Fetch("GET", url, {"accept": "*/*", **rules.headers}, b"", "Other")
+                reply = await fetch_within(transport, request, options.timeout_ms / 1000)
             except Exception as error:
                 raise BadSitemap(str(error) or type(error).__name__) from error
             if reply.status not in REDIRECTS:

@@ -13,7 +13,8 @@ from stillframe.crawl.output import CLASHES, Stage
 from stillframe.crawl.records import HTML_TYPES, bare_type
 from stillframe.crawl.routes import Site, file_path, filename_for, route_of, spelling_of, split_route
 from stillframe.crawl.transports.base import MAX_BODY_BYTES, TooLarge, header_dict
-from stillframe.errors import InvalidUrl, StillframeError
+from stillframe.crawl.wire import PeerGone
+from stillframe.errors import CrawlError, InvalidUrl, StillframeError
 from stillframe.net.folder import media_type
 from stillframe.render.routes import Fetch, Reply
 from stillframe.urls import absolute, redacted
@@ -40,6 +41,7 @@ class Visit(Struct, array_like=True, gc=False):
     filename: str = ""
     body: bytes | None = b""
     """None once it is in its file."""
+    staged: bool = False
     links: list[str] = []
     hints: str = ""
     files: list[str] = []
@@ -72,7 +74,7 @@ class Visitor:
         self._file_headers = {"accept": "*/*", **rules.headers}
 
     async def visit(self, job: Job, fetch: Fetcher) -> Visit:
-        """Suspends only where `fetch` does. Raises only `OSError`, when the file cannot be staged."""
+        """Suspends only where `fetch` does. Raises only what ends the run: a disk error, or the loss of Node."""
         started, visit = time.perf_counter(), Visit()
         try:
             url, body = await self._fetch(job, fetch, visit)
@@ -80,13 +82,15 @@ class Visitor:
             self._read(job, url, body, visit)
         except (_Failure, InvalidUrl, TooLarge) as error:
             return Visit(failure=str(error) if isinstance(error, _Failure) else f"failed: {error}")
+        except PeerGone as error:
+            raise CrawlError(f"{error} while it was asked for {job.spelling}") from None
         except Exception as error:
             cause = error if isinstance(error, StillframeError) else f"{type(error).__name__}: {error}"
             return Visit(failure=f"failed: {cause}", retry=True)
         # A name without an extension may turn out to be the folder of other pages.
         if job.emit and not (visit.failure or visit.redirect) and "." in visit.filename.rpartition("/")[2]:
             try:
-                self.rules.stage.put(visit.filename, body)
+                visit.staged = self.rules.stage.put(visit.filename, body)
                 visit.body = None
             except CLASHES:
                 pass
@@ -137,8 +141,9 @@ class Visitor:
         elif visit.redirect:
             visit.filename = self._name(path, b"<html>", is_html=True, needed=False)
         else:
+            untyped = kind in ("", "text/plain") and body[:100].lstrip().startswith(b"<")
             is_folder = split_route(url)[0].endswith("/") and "." not in path.rstrip("/").rpartition("/")[2]
-            visit.filename = self._name(path, body, is_html=is_html or is_folder, needed=job.emit)
+            visit.filename = self._name(path, body, is_html=is_html or is_folder or untyped, needed=job.emit)
         if visit.redirect or not (rules.links or rules.assets):
             return
         if is_html:

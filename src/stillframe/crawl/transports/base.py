@@ -31,6 +31,8 @@ class Transport:
     """The seed when none is given."""
     knows_its_routes = True
     """False if it has a page for any path."""
+    mark = b""
+    """What each page that is written ends with."""
     site: Site
 
     async def fetch(self, request: Fetch) -> Reply:
@@ -114,6 +116,20 @@ class AsyncFunction(Transport):
 
     async def fetch(self, request: Fetch) -> Reply:
         return _reply(await self._function(request))
+
+
+async def fetch_within(transport: Transport, request: Fetch, timeout_s: float | None) -> Reply:
+    try:
+        async with asyncio.timeout(timeout_s) as deadline:
+            return await transport.fetch(request)
+    except TimeoutError:
+        if timeout_s and deadline.expired():
+            raise late(timeout_s) from None
+        raise
+
+
+def late(timeout_s: float) -> CrawlError:
+    return CrawlError(f"no answer within {timeout_s:g} s")
 
 
 def header_dict(headers: Mapping[str, str] | Sequence[tuple[str, str]]) -> dict[str, str]:

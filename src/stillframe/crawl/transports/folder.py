@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from stillframe.crawl.integrations.base import Context
 from stillframe.crawl.integrations.redirects import FALLBACK_NOTE, RULES_FILE
+from stillframe.crawl.output import STAGING
 from stillframe.crawl.routes import split_route
 from stillframe.crawl.transports.base import MAX_BODY_BYTES, BlockingTransport, TooLarge
 from stillframe.errors import UsageError
@@ -44,7 +45,7 @@ class _Build(Folder):
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
             path = Path(entry.path).resolve() if entry.is_symlink() else Path(entry.path)
             if (entry.name.startswith(".") and entry.name not in _PUBLISHED) or not path.is_relative_to(self.root):
-                if not entry.name.startswith(".stillframe") and not entry.name.endswith(".staging"):
+                if not entry.name.startswith(".stillframe") and not entry.name.endswith(STAGING):
                     self.left_out.append(prefix + entry.name)
             elif entry.is_file():
                 yield prefix + entry.name, path

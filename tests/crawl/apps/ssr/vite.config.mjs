@@ -3,7 +3,8 @@ import { prerender } from "stillframe/vite";
 
 const manifest = {
   name: "manifest",
-  teardown: ({ pages, emitFile }) => emitFile({ filename: "pages.txt", contents: pages.map(({ path }) => path).join() }),
+  teardown: ({ pages, emitFile }) =>
+    emitFile({ filename: "pages.txt", contents: pages.map(({ path }) => path).join() }),
 };
 
 export default {

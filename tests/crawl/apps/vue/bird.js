@@ -7,6 +7,7 @@ export default {
     const birds = ref();
     document.title = name;
     fetch("/data/birds.json").then(async (reply) => (birds.value = await reply.json()));
-    return () => (birds.value ? h("article", [h("h1", name), h("p", birds.value[name] ?? "Unknown bird")]) : h("p", "Loading"));
+    return () =>
+      birds.value ? h("article", [h("h1", name), h("p", birds.value[name] ?? "Unknown bird")]) : h("p", "Loading");
   },
 };

@@ -9,7 +9,10 @@ const router = createRouter({
   ],
 });
 const app = createApp(() => [
-  h("nav", h(RouterLink, { to: "/" }, () => "Field guide")),
+  h(
+    "nav",
+    h(RouterLink, { to: "/" }, () => "Field guide"),
+  ),
   h(RouterView),
   h("footer", `Built as ${import.meta.env.PRERENDER_MODE}`),
 ]).use(router);
