@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from stillframe.config import Config, load_config, merge_config
     from stillframe.errors import StillframeError
+    from stillframe.fleet.remote.start import RunningWorker, start_worker
     from stillframe.render.blocking import render, render_matrix
     from stillframe.render.page import Page
     from stillframe.render.probes import html_contains, selector_count
@@ -20,6 +21,7 @@ __all__ = [
     "Page",
     "Renderer",
     "Reply",
+    "RunningWorker",
     "Snapshot",
     "StillframeError",
     "default_renderer",
@@ -29,6 +31,7 @@ __all__ = [
     "render",
     "render_matrix",
     "selector_count",
+    "start_worker",
 ]
 
 # Names are imported on first use, so that importing one part of the package does not load the browser code.
@@ -41,6 +44,7 @@ _HOMES = (
     "render.routes",
     "render.probes",
     "render.blocking",
+    "fleet.remote.start",
 )
 
 

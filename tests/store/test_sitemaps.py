@@ -92,7 +92,7 @@ async def test_one_instance_reads_a_sitemap_and_another_takes_over(instance, clo
 
     assert not await first.sitemaps.add(lost, [Listing(key("late"))])
     assert await first.sitemaps.finish(lost, complete=True) is None
-    assert await second.sitemaps.finish(taken, complete=True, data={"errors": 0}) == 0
+    assert await second.sitemaps.finish(taken, complete=True, data=lambda dropped: {"errors": dropped}) == 0
     assert [(one.keys, one.data) for one in await first.sitemaps.all()] == [(1, {"errors": 0})]
     assert await first.sitemaps.claim(30) is None
     clock.advance(601)

@@ -10,6 +10,11 @@ from stillframe.errors import StillframeError, UsageError
 _COMMANDS = {
     "render": "Print the snapshot of a URL, a folder or a file.",
     "serve": "Answer crawlers with snapshots.",
+    "worker": "Render jobs from a server, ours or Harper's.",
+    "sitemap": "Keep the pages of a sitemap fresh: add, list, remove.",
+    "cache": "A server's pages: warm, purge, show.",
+    "queue": "A server's jobs: pause, resume, failed, retry.",
+    "status": "Show a server's pages, queue, sitemaps and workers.",
     "config": "Print the effective settings, or their JSON Schema.",
     "crawl": "Export an app, a server or a single-page build as static files.",
     "audit": "Check that bots get what people see, and suggest a config if they do not.",

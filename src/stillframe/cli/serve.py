@@ -15,6 +15,8 @@ def command(
     workers: int | None = None,
     tls_cert: str | None = None,
     tls_key: str | None = None,
+    mqtt_port: int | None = None,
+    mqtt_url: str | None = None,
     config: ConfigFile = None,
 ) -> int:
     """Answer `GET /<absolute url>` with a snapshot, from a cache whenever it can.
@@ -43,6 +45,10 @@ def command(
         A PEM certificate chain, for both ports.
     tls_key
         Its private key.
+    mqtt_port
+        Run an MQTT broker here, for Harper's workers.
+    mqtt_url
+        Tell Harper's workers of jobs through this broker.
     """
     settings = effective_config(
         config,
@@ -56,6 +62,7 @@ def command(
         concurrency=concurrency,
         workers=workers,
         tls={"cert_file": tls_cert, "key_file": tls_key},
+        mqtt={"port": mqtt_port, "url": mqtt_url},
     )
     from stillframe.service.server import serve
 

@@ -41,6 +41,13 @@ _FOREIGN: dict[str, tuple[str, Callable[[str], Any]]] = {
     "PORT": ("port", _port),
     "CHROME_PATH": ("chrome_path", str),
     "RENDER_TIMEOUT": ("navigation.render_budget_ms", _milliseconds),
+    "HDB_HOST": ("harper.host", str),
+    "HDB_HTTP_PORT": ("queue_port", _port),
+    "HDB_MQTT_PORT": ("harper.mqtt_port", _port),
+    "HDB_USER": ("harper.user", str),
+    "HDB_PASS": ("harper.password", str),
+    "WORKER_ID": ("harper.worker_id", str),
+    "NODE_ENV": ("harper.secure", lambda text: text == "production"),
 }
 
 

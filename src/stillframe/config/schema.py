@@ -6,6 +6,7 @@ from msgspec import Meta, field
 
 from stillframe.config.audit import AuditSettings
 from stillframe.config.base import Count, Positive, Secret, Section, Text
+from stillframe.config.fleet import BackoffSettings, Encoding, HarperSettings, MqttSettings, Protocol, Rate
 from stillframe.config.proxy import ProxySettings
 from stillframe.config.service import CacheSettings, LogSettings, Port, Processes, TlsSettings
 from stillframe.config.store import StoreSettings
@@ -215,6 +216,15 @@ class Config(Section, frozen=True, kw_only=True):
     lease_ms: Annotated[int, Meta(ge=500, le=3_600_000)] = 5_000
     drain_ms: Count = 25_000
     log: LogSettings = LogSettings()
+    mqtt: MqttSettings = MqttSettings()
+    servers: tuple[Text, ...] = ()
+    protocol: Protocol = "auto"
+    queue_port: Port = 9926
+    rps: Rate | None = None
+    job_claim_limit: Positive | None = None
+    content_encoding: Encoding = "gzip"
+    backoff: BackoffSettings = BackoffSettings()
+    harper: HarperSettings = HarperSettings()
     audit: AuditSettings = field(default_factory=AuditSettings)
 
 

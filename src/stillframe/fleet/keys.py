@@ -43,6 +43,8 @@ class Payload(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Of the client's request that caused it."""
     changed_at: float = 0
     """The site's scripts and styles must have been fetched after this time."""
+    budget_ms: int = 0
+    """In place of the configured deadline, if a server of Harper's gives one."""
 
     def plain(self) -> dict[str, Any]:
         data: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
@@ -55,7 +57,11 @@ class Payload(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 def url_to_render(text: str, config: Config) -> str:
     """The URL that a caller means, without tracking parameters. Raises `InvalidUrl`."""
-    return without_tracking(page_url(text), ("prerenderToken", *config.cache.ignore_parameters))
+    return without_ignored(page_url(text), config)
+
+
+def without_ignored(url: str, config: Config) -> str:
+    return without_tracking(url, ("prerenderToken", *config.cache.ignore_parameters))
 
 
 def key_of(request: RenderRequest, config: Config) -> str:

@@ -15,7 +15,8 @@ from stillframe.fleet.bundles import Sightings, sighted
 from stillframe.fleet.keys import Payload, look_of
 from stillframe.fleet.log import Outage
 from stillframe.fleet.results import Failed, Rendered, Result
-from stillframe.store import Job, Order, Outcome, Page, Scope, Store, url_of
+from stillframe.fleet.roster import Roster
+from stillframe.store import Job, Order, Outcome, Page, Priority, Scope, Store, url_of
 from stillframe.urls import host_of, origin_of
 
 EVERY_ORIGIN = "*"
@@ -34,11 +35,13 @@ class Queue:
         self.lease_s = config.lease_ms / 1000
         self.outage = Outage("The store", "pages are rendered without the cache")
         self.look = look_of(config)
+        self.roster = Roster(store)
         self._store = store
         self._settings = config.cache
         self._reported: LRUCache[int, bool] = LRUCache(10_000)
 
     async def claim(self, limit: int) -> Sequence[Job]:
+        self.roster.seen(self.name, "embedded")
         return await self.briefed(await self._store.jobs.claim(self.name, limit, self.lease_s, wait_s=_CLAIM_WAIT_S))
 
     async def acquire(self, order: Order) -> Job | None:
@@ -47,10 +50,12 @@ class Queue:
         return (await self.briefed([job]))[0] if job else None
 
     async def renew(self, jobs: Sequence[Job]) -> None:
+        self.roster.seen(self.name, "embedded")
         await self._store.jobs.renew(jobs, self.lease_s)
 
     async def release_all(self) -> None:
         await self._store.jobs.release_worker(self.name)
+        await self.roster.leave(self.name)
 
     async def note_change(self, origin: str) -> None:
         """From now on no worker may use its browser's copies of that origin's files."""
@@ -84,7 +89,7 @@ class Queue:
             key=job.key,
             started_at=job.started_at,
             now=self._store.now(),
-            settings=self._settings,
+            settings=rules.for_a_schedule(self._settings, job.repeat_s),
             look=self.look,
         )
 
@@ -94,9 +99,13 @@ class Queue:
             await jobs.release(job)
             return "released"
         page, failure, retry, slow_down_s = self.rule_on(job, result)
+        if job.worker == self.name:
+            self.roster.seen(self.name, "embedded", rendered=page is not None, failed=page is None)
         if page is None or isinstance(result, Failed):
-            await jobs.fail(job, failure, retry=retry)
+            # With no client to tell, it would fail unseen. Retried, it ends among the jobs that gave up.
+            await jobs.fail(job, failure, retry=retry or job.in_sitemap or job.priority is not Priority.URGENT)
             return "failed"
+        retry = retry or (job.in_sitemap and failure.code == "origin-status")
         payload, earlier_names = Payload.read(job.payload), None
 
         def replaces(old: Page) -> bool:

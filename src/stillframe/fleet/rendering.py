@@ -26,6 +26,7 @@ async def render(
     request: RenderRequest,
     *,
     patient: bool = False,
+    budget_ms: int = 0,
     custom: CustomRenderer | None = None,
 ) -> Result:
     """Never raises, except when it is cancelled."""
@@ -34,7 +35,7 @@ async def render(
         return await renderer.render(
             url,
             device=request.device or None,
-            config=_settings(request, renderer.config) or None,
+            config=_settings(request, renderer.config, budget_ms) or None,
             patient=patient,
             format=request.format,
             full_page=request.full_page,
@@ -58,12 +59,12 @@ async def render(
         return failed(RenderError(f"{redacted(request.url)}: the render failed with {type(error).__name__}"))
 
 
-def _settings(request: RenderRequest, config: Config) -> dict[str, Any]:
+def _settings(request: RenderRequest, config: Config, budget_ms: int) -> dict[str, Any]:
     viewport = _given(width=request.width, height=request.height)
     device = _given(viewport=viewport, user_agent=request.user_agent)
     return _given(
         devices={request.device or config.default_device: device} if device else None,
-        navigation=_given(follow_redirects=request.follow_redirects),
+        navigation=_given(follow_redirects=request.follow_redirects, render_budget_ms=budget_ms or None),
         post_process={"base": True} if request.base else None,
         timezone=request.timezone,
         extra_headers=dict(request.headers),

@@ -58,12 +58,12 @@ class Failed(Struct, frozen=True, kw_only=True):
 Result = Rendered | Failed
 
 
-def result_of(snapshot: Snapshot) -> Result:
-    """CPU-heavy for a large page."""
+def result_of(snapshot: Snapshot, packed: bytes | None = None) -> Result:
+    """CPU-heavy for a large page. `packed` is its body as gzip, if that is at hand."""
     if snapshot.health is Health.UNFINISHED:
         return Failed(code="unfinished", message=snapshot.problem()[:_MAX_MESSAGE])
     body = snapshot.body
-    packed = compress(body)
+    packed = packed or compress(body)
     if len(packed) > MAX_BODY_BYTES:
         return failed(RenderError(f"{snapshot.url}: its snapshot is over the limit of {MAX_BODY_BYTES >> 20} MB"))
     explanation = msgspec.json.encode(snapshot.explanation)

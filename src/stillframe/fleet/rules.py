@@ -49,7 +49,7 @@ def freshness(found: Found, now: float, settings: CacheSettings, look: str) -> F
     if page.extra.get("look", "") == look:
         if now < page.fresh_until:
             return Freshness.FRESH
-        if now < page.fresh_until + settings.stale_s:
+        if now < page.fresh_until + settings.stale_s or found.in_sitemap:  # Its schedule vouches for it.
             return Freshness.STALE
     return Freshness.STALE if found.failure else Freshness.EXPIRED
 
@@ -100,6 +100,14 @@ def rule_on(
         retry=result.health is Health.DEGRADED or result.status >= 500 or result.status in (408, 429),
         slow_down_s=retry_after_s(result.headers.get("retry-after", ""), now) if result.status in _SLOW_DOWN else None,
     )
+
+
+def for_a_schedule(settings: CacheSettings, repeat_s: float | None) -> CacheSettings:
+    """A page that is refreshed less often than others stays fresh until its turn, and is kept well beyond."""
+    if not repeat_s or repeat_s <= settings.ttl_s:
+        return settings
+    kept_s = max(settings.stale_on_failure_s, 2 * repeat_s)
+    return msgspec.structs.replace(settings, ttl_s=repeat_s, stale_on_failure_s=kept_s)
 
 
 def lifetime(result: Rendered, settings: CacheSettings) -> tuple[float, float]:

@@ -29,8 +29,10 @@ _PAUSE_S = 1.0
 class JobSource(Protocol):
     """Where jobs come from and results go. Any call may raise a `StillframeError`, and is made again later."""
 
-    lease_s: float
     outage: Outage
+
+    @property
+    def lease_s(self) -> float: ...
 
     async def claim(self, limit: int) -> Sequence[Job]:
         """Waits a while for the first job. Each payload must be readable as a `Payload`."""
@@ -127,7 +129,13 @@ class Worker:
         try:
             payload = Payload.read(job.payload)
             self._catch_up(payload)
-            result = await render(self._renderer, payload.request, patient=job.attempts > 1, custom=self._custom)
+            result = await render(
+                self._renderer,
+                payload.request,
+                patient=job.attempts > 1,
+                budget_ms=payload.budget_ms,
+                custom=self._custom,
+            )
             if isinstance(result, Failed) and result.untried:
                 self._paused_until = time.monotonic() + _PAUSE_S
         finally:
@@ -139,7 +147,7 @@ class Worker:
                 outcome = await self._source.finish(job, result)
         except StillframeError as error:
             self._source.outage.began(error)
-        self._report(job, payload, Done(result, outcome), time.perf_counter_ns() - started)
+        report(self._log, job, payload, Done(result, outcome), time.perf_counter_ns() - started)
         return Done(result, outcome)
 
     def _catch_up(self, payload: Payload) -> None:
@@ -149,25 +157,26 @@ class Worker:
             self._fetched_at[origin] = payload.changed_at
             self._renderer.invalidate(payload.request.url)
 
-    def _report(self, job: Job, payload: Payload, done: Done, duration_ns: int) -> None:
-        result, scrubbed = done.result, self._log.scrubbed
-        if isinstance(result, Failed):
-            size, health, error, problem = 0, "unfinished", result.code, result.message
-        else:
-            size, health, error, problem = len(result.body), result.health.value, None, result.problem
-        self._log.add(
-            RenderLine(
-                datetime.now(UTC),
-                id=payload.request_id,
-                url=scrubbed(payload.request.url),
-                device=payload.request.device,
-                status=result.status,
-                duration=duration_ns,
-                size=size,
-                health=health,
-                outcome=done.outcome,
-                attempt=job.attempts,
-                error=error,
-                problem=scrubbed(problem) or None,
-            )
+
+def report(log: Log, job: Job, payload: Payload, done: Done, duration_ns: int) -> None:
+    result, scrubbed = done.result, log.scrubbed
+    if isinstance(result, Failed):
+        size, health, error, problem = 0, "unfinished", result.code, result.message
+    else:
+        size, health, error, problem = len(result.body), result.health.value, None, result.problem
+    log.add(
+        RenderLine(
+            datetime.now(UTC),
+            id=payload.request_id,
+            url=scrubbed(payload.request.url),
+            device=payload.request.device,
+            status=result.status,
+            duration=duration_ns,
+            size=size,
+            health=health,
+            outcome=done.outcome,
+            attempt=job.attempts,
+            error=error,
+            problem=scrubbed(problem) or None,
         )
+    )

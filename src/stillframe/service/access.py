@@ -70,6 +70,14 @@ def admin_token(config: Config) -> str:
         return token
 
 
+def known_token(config: Config) -> str | None:
+    """For a client: the configured one, or that of a server with this data folder."""
+    try:
+        return config.token or (Path(config.store.data_dir) / TOKEN_FILE).read_text().strip() or None
+    except (OSError, UnicodeDecodeError):
+        return None
+
+
 def _create(path: Path, token: str) -> None:
     """The file appears whole and readable by its owner alone. Of two servers that start together, one wins."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

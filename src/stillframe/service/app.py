@@ -18,7 +18,7 @@ from stillframe.fleet.results import Failed, failed
 from stillframe.render.devices import device_for, named_device
 from stillframe.service import replies
 from stillframe.service.access import refusal
-from stillframe.service.adapters import read_call
+from stillframe.service.adapters import harper, read_call
 from stillframe.service.adapters.prerender import before_the_rewrite
 from stillframe.service.cache import Answer
 from stillframe.service.calls import Ask, Call, HttpError, Invalidate, Probe, Recache, json_object, right_for
@@ -68,6 +68,8 @@ class SnapshotApp:
         started, asked = time.perf_counter_ns(), dict(headers)
         if b"%" in target:
             target = before_the_rewrite(target, asked, http_version)
+        if target.startswith(b"/page"):
+            target = harper.with_its_headers(target, asked)
         agent = asked.get(b"user-agent", b"")
         planned = self._planned_get(target, asked, agent)
         if planned is None:
@@ -79,13 +81,15 @@ class SnapshotApp:
             return None
         if ask.rendertron:
             replies.as_rendertron(reply, answer)
+        elif ask.harper:
+            replies.as_harper(reply)
         self._requests.replied(request_id, "GET", path, agent, reply, started)
         return reply
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started, request_id = time.perf_counter_ns(), self._requests.new_id()
         method, asked = scope["method"], dict(scope["headers"])
-        target = before_the_rewrite(target_of(scope), asked, scope["http_version"])
+        target = harper.with_its_headers(before_the_rewrite(target_of(scope), asked, scope["http_version"]), asked)
         agent = asked.get(b"user-agent", b"")
         planned = self._planned_get(target, asked, agent) if method in ("GET", "HEAD") else None
         try:
@@ -184,15 +188,25 @@ class SnapshotApp:
         answer: Answer | Failed
         if not ask.shared:
             answer = await cache.bypass(request, request_id)
+        elif ask.stored_only:
+            answer = await cache.stored(key, request, request_id)
         elif ask.force:
             answer = await cache.force(key, request, request_id)
         else:
             wait = _PREFER_WAIT.search(asked[b"prefer"][:256]) if b"prefer" in asked else None
-            answer = await cache.get(key, request, request_id, float(wait[1]) if wait else None)
+            answer = await cache.get(
+                key, request, request_id, float(wait[1]) if wait else harper.WAIT_S if ask.harper else None
+            )
         if isinstance(answer, Failed):
-            return replies.of_failure(answer)
+            return replies.of_failure(answer, harper.RETRY_AFTER_S) if ask.harper else replies.of_failure(answer)
         reply = await self._replies.make(answer, asked, markdown=ask.markdown)
-        return replies.as_rendertron(reply, answer) if ask.rendertron else reply
+        return (
+            replies.as_rendertron(reply, answer)
+            if ask.rendertron
+            else replies.as_harper(reply)
+            if ask.harper
+            else reply
+        )
 
 
 def probe_reply(report: Report, probe: Probe) -> Reply:

@@ -76,6 +76,12 @@ class Cache:
         except TimeoutError:
             return Failed(status=503, code="pending", message=f"{redacted(request.url)} is being rendered; ask again")
 
+    async def stored(self, key: str, request: RenderRequest, request_id: str) -> Answer | Failed:
+        """Whatever copy there is, without waiting for a render."""
+        found = await self._store.pages.get(key)
+        missing = Failed(status=404, code="not-stored", message=f"no page is stored for {redacted(request.url)}")
+        return self._servable(found, request, request_id) or self._last_good(found) or missing
+
     async def force(self, key: str, request: RenderRequest, request_id: str) -> Answer | Failed:
         """Waits for a render that begins after this call."""
         found, payload = None, Payload(request=request, request_id=request_id, forced=True)

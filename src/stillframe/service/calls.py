@@ -29,6 +29,8 @@ class Ask(Struct, frozen=True, gc=False):
     force: bool = False
     markdown: bool = False
     rendertron: bool = False
+    harper: bool = False
+    stored_only: bool = False
 
 
 class Recache(Struct, frozen=True):

@@ -1,7 +1,7 @@
 """The control port: a JSON API, all of it behind the admin token."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
@@ -15,18 +15,21 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from stillframe import store
 from stillframe.errors import StillframeError, UsageError
-from stillframe.fleet import rules
+from stillframe.fleet import rules, wire
 from stillframe.fleet.results import Failed
 from stillframe.service.access import Access, Right, refusal
+from stillframe.service.api import HEADERS, json_body, json_response, query_as
 from stillframe.service.app import failure_of, probe_reply
-from stillframe.service.calls import HttpError, Probe, json_object, options_from
+from stillframe.service.calls import HttpError, Probe
 from stillframe.service.core import Core
+from stillframe.service.fleet_api import FleetApi
+from stillframe.service.harper_api import HarperApi
 from stillframe.service.replies import ERROR_HEADER
-from stillframe.service.requests import read_body
+from stillframe.service.work_api import WorkApi
 from stillframe.store import Failure, Filter, Found, url_of
 
-_T = TypeVar("_T")
-_HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+WORKER_PATHS = (wire.PREFIX, "/render_jobs", "/render_queue/")
+"""Workers call all the time, and each of their renders has a line in the log anyway."""
 
 
 class Selection(Struct, forbid_unknown_fields=True):
@@ -72,7 +75,7 @@ class CacheApi:
         ]
 
     async def show(self, request: Request) -> Response:
-        query = options_from({k: v for k, v in request.query_params.items() if k != "prerenderToken"}, PageQuery)
+        query = query_as(request, PageQuery)
         scope = self._scope(Selection(query.url, query.prefix, query.url is None and query.prefix is None))
         listed = await self._core.store.pages.list(Filter(search=scope.prefix), after=query.after, limit=query.limit)
         return json_response({"pages": [self._info(found) for found in listed.items], "after": listed.after})
@@ -139,7 +142,7 @@ class _Guard:
 def control_app(core: Core) -> ASGIApp:
     async def probe(request: Request) -> Response:
         reply = probe_reply(await core.checkup.report(), Probe(strict=request.url.path == "/readyz"))
-        return Response(reply.body, reply.status, _HEADERS, "application/json")
+        return Response(reply.body, reply.status, HEADERS, "application/json")
 
     async def on_error(request: Request, error: Exception) -> Response:
         if isinstance(error, HTTPException):
@@ -147,18 +150,17 @@ def control_app(core: Core) -> ASGIApp:
         return _error(failure_of(error))
 
     return Starlette(
-        routes=[Route("/healthz", probe), Route("/readyz", probe), *CacheApi(core).routes],
+        routes=[
+            *WorkApi(core).routes,
+            *HarperApi(core).routes,
+            Route("/healthz", probe),
+            Route("/readyz", probe),
+            *CacheApi(core).routes,
+            *FleetApi(core.fleet).routes,
+        ],
         middleware=[Middleware(_Guard, core.access)],
         exception_handlers={StillframeError: on_error, HTTPException: on_error},
     )
-
-
-async def json_body(request: Request, kind: type[_T]) -> _T:
-    return options_from(json_object(await read_body(request.receive, dict(request.scope["headers"]))), kind)
-
-
-def json_response(data: object, status: int = 200) -> Response:
-    return Response(msgspec.json.encode(data), status, _HEADERS, "application/json")
 
 
 def _error(failure: Failed) -> Response:

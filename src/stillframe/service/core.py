@@ -12,6 +12,7 @@ from stillframe.fleet.worker import Worker
 from stillframe.render.renderer import Renderer
 from stillframe.service.access import Access
 from stillframe.service.cache import Cache
+from stillframe.service.fleet import Fleet
 from stillframe.service.health import BrowserLight, Checkup
 from stillframe.service.manage import Manager
 from stillframe.store import Store, open_store
@@ -29,6 +30,7 @@ class Core:
     manager: Manager
     access: Access
     checkup: Checkup
+    fleet: Fleet
 
 
 @contextlib.asynccontextmanager
@@ -50,4 +52,7 @@ async def open_core(config: Config, log: Log, light: BrowserLight | None, *, cla
         stack.push_async_callback(cache.close)
         stack.push_async_callback(manager.close)
         stack.callback(asyncio.create_task(checkup.watch()).cancel)
-        yield Core(config, log, store, renderer, queue, worker, cache, manager, Access(config), checkup)
+        fleet = Fleet(store, queue, renderer, log)
+        stack.push_async_callback(asyncio.wait, [running := asyncio.create_task(fleet.run())])
+        stack.callback(running.cancel)
+        yield Core(config, log, store, renderer, queue, worker, cache, manager, Access(config), checkup, fleet)

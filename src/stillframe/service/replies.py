@@ -22,7 +22,6 @@ ERROR_HEADER = b"x-stillframe-error"
 
 # A CDN that kept a snapshot would hand it to people.
 _ALWAYS = [(SNAPSHOT_MARKER.encode(), b"1"), (b"cache-control", b"private, no-cache")]
-_RETRY_AFTER_S = b"5"
 _DERIVED_BYTES = 64 << 20
 _INLINE_INFLATE_BYTES = 1 << 20
 _CONVERSIONS = 2
@@ -143,6 +142,15 @@ def as_rendertron(reply: Reply, answer: Answer) -> Reply:
     return reply
 
 
+def as_harper(reply: Reply) -> Reply:
+    """Here the device may come in a header, and Harper's clients expect the language to be named."""
+    more = b", Accept-Language, X-Device-Type, Path"
+    reply.headers[:] = [(name, value + more if name == b"vary" else value) for name, value in reply.headers]
+    if reply.status == 200:
+        reply.headers.append((b"x-harper-rendered", b"1"))
+    return reply
+
+
 def plain(status: int, body: bytes, kind: bytes = b"text/plain; charset=utf-8", error: str | None = None) -> Reply:
     """A reply of the service's own."""
     headers = [*_ALWAYS, (b"content-type", kind), (b"content-length", b"%d" % len(body))]
@@ -152,12 +160,12 @@ def plain(status: int, body: bytes, kind: bytes = b"text/plain; charset=utf-8", 
     return Reply(status, headers, body, None, error)
 
 
-def of_failure(failure: Failed) -> Reply:
+def of_failure(failure: Failed, retry_after_s: int = 5) -> Reply:
     reply = plain(failure.status, f"{failure.message}\n".encode(errors="replace"), error=failure.code)
     if failure.status == 401:
         reply.headers.append((b"www-authenticate", b'Basic realm="Stillframe"'))
     elif failure.status == 503:
-        reply.headers.append((b"retry-after", _RETRY_AFTER_S))
+        reply.headers.append((b"retry-after", b"%d" % retry_after_s))
     elif failure.status == 504:
         reply.headers.append((b"x-prerender-504-reason", failure.code.encode()))
     return reply

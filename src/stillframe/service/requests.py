@@ -38,8 +38,11 @@ class RequestLog:
         reply.headers.append((b"x-request-id", request_id.encode()))
         self._add(request_id, method, path, agent, reply, len(reply.body), started_ns)
 
-    def around(self, app: ASGIApp) -> ASGIApp:
-        """Logs another app's requests. Their queries are left out: those of a site's visitors may hold anything."""
+    def around(self, app: ASGIApp, quiet: tuple[str, ...] = ()) -> ASGIApp:
+        """Logs another app's requests. Their queries are left out: those of a site's visitors may hold anything.
+
+        Under the `quiet` paths, only failures are logged.
+        """
 
         async def logged(scope: Scope, receive: Receive, send: Send) -> None:
             if scope["type"] != "http":
@@ -59,9 +62,10 @@ class RequestLog:
             try:
                 return await app(scope, receive, watched)
             finally:
-                path = self._log.scrubbed(target_of(scope).partition(b"?")[0].decode())
-                agent = dict(scope["headers"]).get(b"user-agent", b"")
-                self._add(request_id, scope["method"], path, agent, reply, size, started)
+                if reply.status >= 400 or not scope["path"].startswith(quiet):
+                    path = self._log.scrubbed(target_of(scope).partition(b"?")[0].decode())
+                    agent = dict(scope["headers"]).get(b"user-agent", b"")
+                    self._add(request_id, scope["method"], path, agent, reply, size, started)
 
         return logged
 
@@ -77,9 +81,9 @@ def target_of(scope: Scope) -> bytes:
     return target
 
 
-async def read_body(receive: Receive, headers: Mapping[bytes, bytes]) -> bytes:
-    too_large = HttpError(413, f"a request's body may have at most {MAX_BODY_BYTES >> 20} MB")
-    if int(headers.get(b"content-length", 0)) > MAX_BODY_BYTES:
+async def read_body(receive: Receive, headers: Mapping[bytes, bytes], max_bytes: int = MAX_BODY_BYTES) -> bytes:
+    too_large = HttpError(413, f"a request's body may have at most {max_bytes >> 20} MB")
+    if int(headers.get(b"content-length", 0)) > max_bytes:
         raise too_large
     body, more = bytearray(), True
     try:
@@ -90,7 +94,7 @@ async def read_body(receive: Receive, headers: Mapping[bytes, bytes]) -> bytes:
                     raise HttpError(400, "the request's body was cut short")
                 body += message.get("body", b"")
                 more = message.get("more_body", False)
-                if len(body) > MAX_BODY_BYTES:
+                if len(body) > max_bytes:
                     raise too_large
     except TimeoutError:
         raise HttpError(408, f"the request's body did not arrive within {_BODY_S:g} s") from None

@@ -24,10 +24,11 @@ from stillframe.net.policy import Policy
 from stillframe.service.access import TOKEN_FILE, admin_token
 from stillframe.service.app import SnapshotApp
 from stillframe.service.connection import IDLE_S, Connection, ShortCut
-from stillframe.service.control import control_app
+from stillframe.service.control import WORKER_PATHS, control_app
 from stillframe.service.core import Core, open_core
 from stillframe.service.health import BrowserLight
 from stillframe.service.listeners import BACKLOG, check_exposure, listen, tls_context
+from stillframe.service.mqtt import announcing
 from stillframe.service.processes import supervise
 from stillframe.service.requests import RequestLog
 from stillframe.urls import authority
@@ -48,7 +49,7 @@ class _Process(NamedTuple):
     ports: _Ports
     tls: ssl.SSLContext | None
     light: BrowserLight | None
-    claims: bool
+    first: bool
     lifeline: int | None
 
 
@@ -102,9 +103,7 @@ def serve(config: Config) -> int:
     def run(index: int, lifeline: int | None) -> None:
         close(keep=index)
         greeting = [] if index else _greeting(config, ports[0], tls is not None, token_given)
-        uvloop.run(
-            _run(config, _Process(ports[index], tls, light, index == 0 and light is not None, lifeline), greeting)
-        )
+        uvloop.run(_run(config, _Process(ports[index], tls, light, index == 0, lifeline), greeting))
 
     if config.workers > 1:
         return supervise(config.workers, run, close)
@@ -113,12 +112,16 @@ def serve(config: Config) -> int:
 
 
 async def _run(config: Config, process: _Process, greeting: list[str]) -> None:
-    ports, tls, light, claims, lifeline = process
+    ports, tls, light, first, lifeline = process
+    claims, announces = first and light is not None, first and (config.mqtt.url or config.mqtt.port is not None)
     stop, hurry = _stop_events(lifeline)
     async with Log(config) as lines, open_core(config, lines, light, claims=claims) as core:
         requests = RequestLog(lines, enabled=config.log.requests)
-        async with _front(core, requests, tls) as front:
-            servers = [front, _Server(requests.around(control_app(core)), tls)]
+        async with (
+            _front(core, requests, tls) as front,
+            announcing(core, tls) if announces else contextlib.nullcontext(),
+        ):
+            servers = [front, _Server(requests.around(control_app(core), WORKER_PATHS), tls)]
             serving = [asyncio.create_task(server.serve([sock])) for server, sock in zip(servers, ports, strict=True)]
             for task in serving:
                 task.add_done_callback(lambda _: stop.set())
@@ -126,17 +129,20 @@ async def _run(config: Config, process: _Process, greeting: list[str]) -> None:
                 log.info("%s", line)
             gc.freeze()  # What is loaded by now lives for good, and no collection need walk it again.
             await stop.wait()
-            for server in servers:
-                server.should_exit = True
-            await _drain(core, serving, hurry)
+            await _drain(core, servers, serving, hurry)
             for task in serving:
                 if not task.cancelled():
                     task.result()
 
 
-async def _drain(core: Core, serving: list[asyncio.Task[None]], hurry: asyncio.Event) -> None:
+async def _drain(core: Core, servers: list[_Server], serving: list[asyncio.Task[None]], hurry: asyncio.Event) -> None:
     async def finish() -> None:
-        # The worker goes on claiming until then, since a client may be waiting for a job in the queue.
+        # Workers, here and on the control port, go on until no client is waiting for a job in the queue.
+        front, control = servers
+        front.should_exit = True
+        await asyncio.wait(serving[:1])
+        control.should_exit = True
+        core.fleet.closing.set()
         await asyncio.wait(serving)
         await core.worker.drain()
 

@@ -6,7 +6,7 @@ import itertools
 import secrets
 import time
 from collections import Counter, deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
 from cachetools import LRUCache
@@ -50,8 +50,9 @@ class _Ask:
 class Claims:
     """Claims that arrive together share one look at the queues, so that they never compete within a process."""
 
-    def __init__(self, core: Core, release: Callable[..., Awaitable[None]]) -> None:
+    def __init__(self, core: Core, release: Callable[..., Awaitable[None]], priorities: Sequence[Priority]) -> None:
         self._core = core
+        self._priorities = priorities
         self._release = release
         self._asks: deque[_Ask] = deque()
         self._serving = False
@@ -93,7 +94,7 @@ class Claims:
     async def _answer(self, asks: list[_Ask]) -> None:
         claim, failure = _Claim(self._core, self._turns, [ask for ask in asks if not ask.answer.done()]), None
         try:
-            await claim.run()
+            await claim.run(self._priorities)
         except Exception as error:
             failure = error
             asks += self._asks  # They would each wait for the same failure.
@@ -127,11 +128,11 @@ class _Claim:
         self.served: list[str] = []
         self.next_at = self._now + 1
 
-    async def run(self) -> None:
+    async def run(self, priorities: Sequence[Priority]) -> None:
         shards = await self._core.backend.shards()
-        first = await together(shard.spans([self._heads(p, 0) for p in Priority]) for shard in shards)
-        for priority in Priority:
-            heads = {shard: spans[priority] for shard, spans in zip(shards, first, strict=True)}
+        first = await together(shard.spans([self._heads(p, 0) for p in priorities]) for shard in shards)
+        for position, priority in enumerate(priorities):
+            heads = {shard: spans[position] for shard, spans in zip(shards, first, strict=True)}
             for offset in itertools.count(_WINDOW, _WINDOW):
                 if queues := self._due(heads):
                     await self._take(priority, queues)

@@ -9,8 +9,8 @@ from stillframe.errors import UsageError
 from stillframe.store import job_rules, limits
 from stillframe.store.backend import MARKS, Span
 from stillframe.store.claims import PAUSED, Claims, gate_key, new_token
-from stillframe.store.core import Core, Watch
-from stillframe.store.entry import BUCKET_S, GAVE_UP, LEASES, Entry, score
+from stillframe.store.core import Core, Watch, together
+from stillframe.store.entry import BUCKET_S, GAVE_UP, LEASES, Entry, heads_index, score
 from stillframe.store.host_rules import Gate
 from stillframe.store.page_rules import Replaces
 from stillframe.store.pages import Offer
@@ -25,7 +25,8 @@ MAX_LISTED = 10_000
 class Jobs:
     def __init__(self, core: Core) -> None:
         self._core = core
-        self._claims = Claims(core, self.release)
+        self._claims = Claims(core, self.release, list(Priority))
+        self._urgent_claims = Claims(core, self.release, [Priority.URGENT])
 
     async def enqueue(self, *orders: Order) -> None:
         """The earliest due time and the highest priority win. Only an urgent or forced order cuts a back-off short.
@@ -55,11 +56,20 @@ class Jobs:
 
         return await self._core.change(await self._core.shard_of(order.key), [order.key, MARKS], take)
 
-    async def claim(self, worker: str, limit: int, lease_s: float, *, wait_s: float = 0) -> list[Job]:
+    async def claim(
+        self, worker: str, limit: int, lease_s: float, *, wait_s: float = 0, urgent_only: bool = False
+    ) -> list[Job]:
         """Due jobs by priority, within each host's rate. Waits up to `wait_s` for the first."""
         _check_lease(worker, lease_s)
         limits.check_times("`wait_s`", wait_s)
-        return await self._claims.claim(worker, min(limit, MAX_CLAIM), lease_s, wait_s) if limit > 0 else []
+        claims = self._urgent_claims if urgent_only else self._claims
+        return await claims.claim(worker, min(limit, MAX_CLAIM), lease_s, wait_s) if limit > 0 else []
+
+    async def first_due(self) -> Priority | None:
+        """The highest priority that has a job due, or a lease run out. A pause or a host's rate may hold it."""
+        spans = [Span(heads_index(priority), 1, high=score(self._core.now())) for priority in Priority]
+        heads = await together(shard.spans(spans) for shard in await self._core.backend.shards())
+        return next((priority for priority in Priority if any(found[priority] for found in heads)), None)
 
     async def renew(self, jobs: Iterable[Job], lease_s: float) -> list[Job]:
         """The jobs that are still held. A lease that ran out is still held until someone else takes the job."""

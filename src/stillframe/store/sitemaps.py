@@ -126,24 +126,33 @@ class Sitemaps:
         return True
 
     async def finish(
-        self, lease: Sitemap, *, complete: bool, data: dict[str, Any] | None = None, retry_s: float | None = None
+        self,
+        lease: Sitemap,
+        *,
+        complete: bool,
+        data: Callable[[int], dict[str, Any]] | None = None,
+        retry_s: float | None = None,
     ) -> int | None:
         """Ends a reading, and returns how many keys it dropped; None if the lease was lost.
 
         Only a `complete` reading drops the keys that it did not list. The next is due after `retry_s` or `reread_s`.
+        `data` is given that count, and its result is stored as the lease ends.
         """
         limits.check_interval("`retry_s`", retry_s)
-        record, dropped = await self._renew(lease, data), 0
+        record, dropped = await self._renew(lease), 0
         if record and complete:
             async for count in self._sweep(record.tag, record.first_stamp):
                 dropped += count
                 if not await self.renew(lease):
                     return None
 
+        last = None if data is None else _storable(data(dropped))
+
         def end(record: _Record, now: float) -> _Record:
             wait_s, read_at = retry_s or record.sitemap.reread_s, now if complete else record.sitemap.read_at
             due_at = None if wait_s is None else now + wait_s
-            return replace(record, sitemap=replace(record.sitemap, id=0, lease_until=0, due_at=due_at, read_at=read_at))
+            ended = replace(record.sitemap, id=0, lease_until=0, due_at=due_at, read_at=read_at)
+            return replace(record, sitemap=ended if last is None else replace(ended, data=last))
 
         return dropped if await self._change_held(lease, end) else None
 
@@ -160,6 +169,23 @@ class Sitemaps:
 
         record = await self._core.change(await self._core.control(), [key, tombstone], remove)
         return sum([count async for count in self._sweep(record.tag)]) if record else None
+
+    async def hasten(self, name: str) -> int | None:
+        """Makes each of its jobs due now, and returns how many; None if there is no such sitemap."""
+        [text] = await (await self._core.control()).load([_key(name)])
+        if (record := value_from(text, _Record, 0)) is None:
+            return None
+        total = 0
+        for shard in await self._core.backend.shards():
+            span = Span(f"sitemap:{record.tag}", BATCH_KEYS)
+            while members := (await shard.spans([span]))[0]:
+                keys, stamp = [key for key, _ in members], members[-1][1]
+                await self._core.change(shard, keys, partial(_hasten, keys=keys))
+                total += len(keys)
+                # An offset counts within one stamp, so it stays short however large the sitemap is.
+                passed = sum(rank == stamp for _, rank in members) + (span.offset if stamp == span.low else 0)
+                span = replace(span, low=stamp, offset=passed)
+        return total
 
     async def steps(self) -> AsyncIterator[int]:
         """Finishes removals that were cut short, in short steps."""
@@ -182,7 +208,7 @@ class Sitemaps:
 
     async def _renew(self, lease: Sitemap, data: dict[str, Any] | None = None) -> _Record | None:
         if data is not None:
-            data = limits.as_stored(Sitemap(name="", data=data), "the sitemap's data").data
+            data = _storable(data)
 
         def renew(record: _Record, now: float) -> _Record:
             kept = record.sitemap.data if data is None else data
@@ -206,6 +232,15 @@ class Sitemaps:
     async def _records(self) -> list[_Record]:
         texts = (await records_under(self._core, _key(""))).values()
         return [record for text in texts if (record := value_from(text, _Record, 0))]
+
+
+def _hasten(transaction: Transaction, keys: Sequence[str]) -> None:
+    for key in keys:
+        job_rules.hasten(transaction.entry(key), transaction.now)
+
+
+def _storable(data: dict[str, Any]) -> dict[str, Any]:
+    return limits.as_stored(Sitemap(name="", data=data), "the sitemap's data").data
 
 
 def _key(name: str) -> str:

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from stillframe.config import Config
-from stillframe.service.adapters import prerender, rendertron
+from stillframe.service.adapters import harper, prerender, rendertron
 from stillframe.service.calls import Call, Probe
 
 # HTTP lets a target name the server itself, and a service URL that ends in a slash gives two.
@@ -19,6 +19,7 @@ def read_call(method: str, target: str, body: dict[str, Any], config: Config) ->
     return (
         _PROBES.get(path)
         or rendertron.read(path, query, config)
+        or harper.read(path, query, config)
         or prerender.read(method, path, query, body, config)
         or prerender.read_plain(target)
     )

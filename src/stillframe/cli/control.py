@@ -1,0 +1,159 @@
+"""What the commands that talk to a running server share."""
+
+import asyncio
+import contextlib
+import sys
+from collections.abc import AsyncIterator, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+from urllib.parse import urlencode
+
+import msgspec
+from cyclopts import Parameter
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from stillframe.cli.common import ConfigFile, effective_config
+from stillframe.config import Config
+from stillframe.errors import ConfigError, StillframeError, Unreachable, UsageError
+from stillframe.fleet.capacity import in_words
+from stillframe.fleet.remote.link import Link, Rejected, server_url
+from stillframe.service.access import known_token
+from stillframe.urls import authority
+
+_T = TypeVar("_T")
+
+POLL_S = 0.25
+_MAX_LIST_BYTES = 32 << 20
+_SLOW_CALL_S = 900
+
+Devices = Annotated[
+    list[str] | None, Parameter(negative="", help="Repeatable. The default is the default device, and mobile.")
+]
+Json = Annotated[bool, Parameter(negative="", help="Print the API's answer.")]
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Server:
+    server: str | None = None
+    """The control port's URL. The default is STILLFRAME_SERVERS, or the server on this machine."""
+    data_dir: str | None = None
+    """Where the admin token is kept, if STILLFRAME_TOKEN is not set."""
+    config: ConfigFile = None
+
+
+class Api:
+    def __init__(self, config: Config, url: str) -> None:
+        if not (token := known_token(config)):
+            raise ConfigError("this needs the server's admin token; set STILLFRAME_TOKEN, or give its --data-dir")
+        self.link = Link(config, "cli", token)
+        self._url = url
+
+    async def get(self, path: str, kind: type[_T], **query: object) -> _T:
+        given = urlencode({name: value for name, value in query.items() if value is not None}, errors="replace")
+        return await self._call("GET", f"{path}?{given}" if given else path, b"", kind)
+
+    async def post(self, path: str, kind: type[_T], **body: object) -> _T:
+        try:
+            data = msgspec.json.encode({name: value for name, value in body.items() if value is not None})
+        except UnicodeEncodeError:
+            raise UsageError("an argument is not valid UTF-8") from None
+        return await self._call("POST", path, data, kind)
+
+    async def _call(self, method: str, path: str, body: bytes, kind: type[_T]) -> _T:
+        try:
+            headers = {"content-type": "application/json"}
+            reply = await self.link.call(method, self._url, path, body, headers, _SLOW_CALL_S)
+            return msgspec.json.decode(reply.body, type=kind)
+        except Rejected as error:
+            raise (UsageError if error.status == 400 else StillframeError)(error.cause or str(error)) from None
+        except Unreachable as error:
+            raise Unreachable(f"{error}; is `stillframe serve` running there? See --server") from None
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            raise StillframeError(f"{self._url} is not the control port of a Stillframe server; see --server") from None
+
+
+@contextlib.asynccontextmanager
+async def connected(server: Server | None) -> AsyncIterator[Api]:
+    server = server or Server()
+    config = effective_config(server.config, store={"data_dir": server.data_dir})
+    host = "127.0.0.1" if config.control_host in ("0.0.0.0", "::") else config.control_host.strip("[]")
+    text = server.server or next(iter(config.servers), authority(host, config.control_port))
+    api = Api(config, server_url(text, bool(config.tls.cert_file), config.control_port))
+    try:
+        yield api
+    finally:
+        await api.link.close()
+
+
+async def follow_the_queue(api: Api) -> int:
+    """Shows progress until no job is due or running. Returns how many pages have failed by then."""
+    from stillframe.fleet.reports import Status
+
+    with progress() as bars:
+        bar, most, told = bars.add_task("Rendering", total=None), 0, set[str]()
+        while True:
+            status = await api.get("/api/status", Status)
+            queue = status.queue
+            left = queue.urgent + queue.new + queue.refresh + queue.running
+            most = max(most, left)
+            bars.update(bar, total=most, completed=most - left)
+            if not left:
+                return status.failing
+            hindrances = {"the queue is paused": queue.paused, "there is no worker": not status.workers}
+            for hindrance in {text for text, holds in hindrances.items() if holds} - told:
+                told.add(hindrance)
+                warn(f"waiting, since {hindrance}")
+            await asyncio.sleep(POLL_S)
+
+
+def progress() -> Progress:
+    """On stderr, and only on a terminal."""
+    console = Console(stderr=True)
+    columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    return Progress(*columns, console=console, disable=not console.is_terminal)
+
+
+def urls_in(file: Path) -> list[str]:
+    """One on each line. `-` is the standard input."""
+    try:
+        with contextlib.nullcontext(sys.stdin.buffer) if str(file) == "-" else file.open("rb") as stream:
+            data = stream.read(_MAX_LIST_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read {file}: {error.strerror}") from None
+    if len(data) > _MAX_LIST_BYTES:
+        raise UsageError(f"{file} is over the limit of {_MAX_LIST_BYTES >> 20} MB; split it, or publish a sitemap")
+    lines = map(str.strip, data.decode("utf-8-sig", "replace").splitlines())
+    return [line for line in lines if line and not line.startswith("#")]
+
+
+def print_json(data: Any) -> None:
+    print(msgspec.json.format(msgspec.json.encode(data)).decode())
+
+
+def print_table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=None, pad_edge=False)
+    for head in heads:
+        table.add_column(head, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(f"{cell:,}" if isinstance(cell, int) else str(cell))) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 20_000).print(table)
+
+
+def warn(message: str) -> None:
+    print(f"warning: {printable(message)}", file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """A page's title or an error must not steer the terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def ago(at: float | None, now: float) -> str:
+    if at is None:
+        return "never"
+    return f"{in_words(round(now - at))} ago" if at <= now else f"in {in_words(round(at - now))}"

@@ -1,0 +1,1 @@
+"""A worker's end: taking jobs from a Stillframe server, or from Harper's plugin or template."""

@@ -1,0 +1,165 @@
+"""Finds out which kind of server a worker was pointed at, and takes jobs from it."""
+
+import asyncio
+import logging
+import os
+import secrets
+import socket
+import time
+from collections.abc import Callable, Sequence
+
+import msgspec
+
+from stillframe.config import Config
+from stillframe.config.fleet import Protocol
+from stillframe.errors import ConfigError, StillframeError
+from stillframe.fleet import wire
+from stillframe.fleet.log import Outage
+from stillframe.fleet.remote.harper import PluginSource, TemplateSource, register
+from stillframe.fleet.remote.link import Backoff, Link, Rejected, may_pass, refused_login, server_url
+from stillframe.fleet.remote.stillframe import StillframeSource
+from stillframe.fleet.results import Result
+from stillframe.fleet.worker import JobSource
+from stillframe.render.document import SNAPSHOT_MARKER
+from stillframe.store import Job
+from stillframe.store.host_rules import Gate
+from stillframe.urls import authority
+
+log = logging.getLogger(__name__)
+
+_SOURCES: dict[Protocol, Callable[[Link, Sequence[str], Config, Outage], JobSource]] = {
+    "stillframe": StillframeSource,
+    "plugin": PluginSource,
+    "template": TemplateSource,
+}
+_HARPER_RPS = 8
+"""Harper leaves politeness to its workers. A Stillframe server limits each host over the whole fleet."""
+
+
+class RemoteSource:
+    """A `JobSource` that keeps trying until a server is there. Raises `ConfigError`."""
+
+    def __init__(self, config: Config) -> None:
+        self.outage = Outage("The job server", "this worker waits for it")
+        self._config = config
+        self._origins = _servers(config)
+        self._password = config.harper.password or config.token or ""
+        if not self._password:
+            raise ConfigError(
+                "a worker needs a login; set STILLFRAME_TOKEN to the admin token, or HDB_USER and HDB_PASS"
+            )
+        worker = config.harper.worker_id or f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
+        self._link = Link(config, worker, self._password)
+        self._backoff = Backoff(config.backoff)
+        self._source: JobSource | None = None
+        self._rps = 0.0
+        self._starts = Gate()
+        self._listening: asyncio.Task[None] | None = None
+        self._mqtt = None
+        if url := _broker(config):
+            from stillframe.fleet.mqtt import MqttClient
+
+            self._mqtt = MqttClient(url, worker, config.harper.user, self._password, config.network.ca_file)
+
+    @property
+    def lease_s(self) -> float:
+        return self._source.lease_s if self._source else self._config.lease_ms / 1000
+
+    async def connect(self) -> None:
+        """One try. Raises `ConfigError` for what waiting will not cure; a server that is down is only logged."""
+        config = self._config
+        try:
+            protocol = await self._greet()
+        except StillframeError as error:
+            self._backoff.failed(error)
+            if isinstance(error, ConfigError):
+                raise
+            self.outage.began(error)
+            return
+        self._source = source = _SOURCES[protocol](self._link, self._origins, config, self.outage)
+        self._rps = _HARPER_RPS * (protocol != "stillframe") if config.rps is None else config.rps
+        if self._mqtt and isinstance(source, PluginSource | TemplateSource):
+            self._listening = asyncio.create_task(self._mqtt.run(source.topics, source.hear))
+        where = ", ".join(self._origins) or "the nodes that MQTT names"
+        log.info("Worker %s takes jobs from %s (protocol: %s)", self._link.worker, where, protocol)
+
+    async def claim(self, limit: int) -> Sequence[Job]:
+        """The rate is kept by claiming no more than may start now, so that no job waits here while others are idle."""
+        if self._source is None:
+            await asyncio.sleep(self._backoff.left_s)
+            await self.connect()
+            return []
+        while not (room := self._starts.room(self._rps, now := time.monotonic())):  # noqa: ASYNC110
+            await asyncio.sleep(self._starts.opens_at(self._rps, now) - now)
+        jobs = await self._source.claim(min(limit, room, self._config.job_claim_limit or limit))
+        if jobs and self._rps:
+            self._starts = self._starts.started(len(jobs), self._rps, time.monotonic())
+        return jobs
+
+    async def renew(self, jobs: Sequence[Job]) -> None:
+        assert self._source is not None
+        await self._source.renew(jobs)
+
+    async def finish(self, job: Job, result: Result) -> str:
+        assert self._source is not None
+        return await self._source.finish(job, result)
+
+    async def release_all(self) -> None:
+        if self._source:
+            await self._source.release_all()
+
+    async def close(self) -> None:
+        if self._listening:
+            self._listening.cancel()
+            await asyncio.wait([self._listening])
+        await self._link.close()
+
+    async def _greet(self) -> Protocol:
+        for origin in self._origins[:-1]:
+            try:
+                return await self._protocol_of(origin)
+            except ConfigError:
+                raise
+            except StillframeError as error:
+                self.outage.began(error)
+        return await self._protocol_of(self._origins[-1]) if self._origins else "plugin"
+
+    async def _protocol_of(self, origin: str) -> Protocol:
+        """The plugin has no call that is free of effects, so it is what remains."""
+        wanted = self._config.protocol
+        tried: list[Protocol] = ["stillframe", "template"] if wanted == "auto" else [wanted]
+        for protocol in tried:
+            try:
+                if protocol == "template":
+                    await register(self._link, origin)
+                if protocol != "stillframe" or await self._says_hello(origin):
+                    return protocol
+            except Rejected as error:
+                if SNAPSHOT_MARKER in error.headers:
+                    raise ConfigError(f"{origin} serves snapshots; give the control port, 9926 by default") from None
+                if error.status in (401, 403):
+                    raise refused_login(origin) from None
+                if may_pass(error):
+                    raise
+        if wanted != "auto":
+            raise ConfigError(f"{origin} does not speak the {wanted} protocol; leave out --protocol")
+        return "plugin"
+
+    async def _says_hello(self, origin: str) -> bool:
+        hello = msgspec.msgpack.encode(wire.Call(worker=self._link.worker))
+        reply = await self._link.post(origin, f"{wire.PREFIX}/hello", hello, {"content-type": wire.CONTENT_TYPE}, 10)
+        return reply.headers.get("content-type") == wire.CONTENT_TYPE
+
+
+def _servers(config: Config) -> list[str]:
+    texts = config.servers or ((authority(config.harper.host.strip("[]")),) if config.harper.host else ())
+    if not texts and not (config.harper.mqtt_origin and config.protocol in ("auto", "plugin")):
+        raise ConfigError("a worker needs a server; give --server URL, or set HDB_HOST")
+    return list(dict.fromkeys(server_url(text, config.harper.secure, config.queue_port) for text in texts))
+
+
+def _broker(config: Config) -> str | None:
+    settings = config.harper
+    if settings.mqtt_origin or not (settings.host and settings.mqtt_port):
+        return settings.mqtt_origin
+    return f"ws{'s' * settings.secure}://{authority(settings.host.strip('[]'), settings.mqtt_port)}"
