@@ -61,8 +61,8 @@ async def main() -> None:
     parser.add_argument("--rounds", type=int, default=5, help="renders of each kind (default 5)")
     arguments = parser.parse_args()
     print(f"{'rules':>7} {'elements':>9} {'render ms':>10} {'pruning ms':>11} {'added':>6} {'bytes saved':>12}")
-    # Several visits to the largest page take a warm tab past the default memory limit.
-    async with Renderer({**SETTINGS, "max_page_memory_mb": 8192}) as renderer, Site() as site:
+    # On the largest page, the browser's own style and layout can take longer than the limit for a hang.
+    async with Renderer({**SETTINGS, "settle": {"hang_ms": 50_000}}) as renderer, Site() as site:
         for rules in arguments.rules:
             head, body = page(rules)
             render, added, saved = await measure(renderer, site.page(body, head=head), arguments.rounds)

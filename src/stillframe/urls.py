@@ -26,6 +26,9 @@ _ESCAPED_FRAGMENT = "_escaped_fragment_"
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]*):(?!\d+(?:[/?#]|$))", re.IGNORECASE)  # `host:8000` has none.
 _CREDENTIALS = re.compile(r"^((?:[a-z][a-z0-9+.-]*:/)?+/*+)(?:[^/:]*:.*|[^/]*)@", re.IGNORECASE | re.DOTALL)
+_SECRET_PARAMETER = re.compile(
+    r"([?&#][\w.-]{0,40}?(?:token|secret|password|signature|api[_-]?key)=|[?&](?:key|sig|auth)=)[^&#]+", re.IGNORECASE
+)
 _AUTHORITY = re.compile(r"(?:https?|wss?)://[^/?#\\\x00-\x20]{1,300}(?=[/?#]|\Z)")
 _PRINTABLE_ESCAPE = re.compile(r"%(2[1-9a-f]|[3-6][0-9a-f]|7[0-9a-e])", re.IGNORECASE)
 _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
@@ -119,6 +122,8 @@ def authority(host: str, port: int | None = None) -> str:
 def redacted(text: str) -> str:
     """Text that was meant as a URL, fit for a message: short, printable and without credentials."""
     shown = _CREDENTIALS.sub(r"\1***@", text.strip())
+    if "=" in shown:
+        shown = _SECRET_PARAMETER.sub(r"\1***", shown)
     if len(shown) > 200:
         shown = shown[:200] + "..."
     return shown if shown.isprintable() else repr(shown)[1:-1]

@@ -269,3 +269,10 @@ async def test_the_explanation_says_what_was_slow_and_what_failed(renderer, site
         "2 MB: 60% of that",
     ):
         assert words in report
+
+
+async def test_what_is_not_a_page_has_no_picture_and_tokens_stay_out_of_messages(renderer, site):
+    with pytest.raises(
+        RenderError, match=r"/a\.txt\?access_token=\*\*\*&n=1: it is text/plain.* cannot be given as png"
+    ):
+        await renderer.render(site.add("/a.txt", "text") + "?access_token=s3cret&n=1", format="png")

@@ -1,5 +1,6 @@
 """A broken page is never a good one."""
 
+import asyncio
 import itertools
 
 import pytest
@@ -181,3 +182,85 @@ async def test_an_endless_document_is_refused(renderer, site):
     for kind in ("text/html", "application/zip"):
         with pytest.raises(RenderError, match="larger than the limit of 50 MB"):
             await renderer.render(site.add("/endless", endless) + f"?type={kind}")
+
+
+def stream(*parts, kind="text/html"):
+    """Text is sent, and a number is a pause in seconds."""
+
+    async def answer(request):
+        response = web.StreamResponse(headers={"Content-Type": kind})
+        await response.prepare(request)
+        for part in parts:
+            await (response.write(part.encode()) if isinstance(part, str) else asyncio.sleep(part))
+        return response
+
+    return answer
+
+
+@pytest.mark.parametrize(
+    ("failing", "other"),
+    [
+        ("fetch('/api?id=7981234567001')", "fetch('/api?id=7981234567002')"),
+        ("fetch('/api?r=product/view')", "fetch('/api?r=site/menu')"),
+        ("import('/api?m=app').catch(() => {})", "import('/api?m=vendor')"),
+        (
+            "fetch('/api', {method: 'POST', body: 'a'.repeat(3e5)})",
+            "fetch('/api', {method: 'POST', body: 'b'.repeat(3e5)})",
+        ),
+    ],
+)
+async def test_a_similar_request_is_no_repeat(renderer, site, failing, other):
+    statuses = iter([500, 200])
+
+    async def api(request):
+        return web.Response(status=next(statuses), text="", content_type="text/javascript")
+
+    site.add("/api", api)
+    assert (await renderer.render(site.page(script=f"{failing}.then(() => {other})"))).status == 504
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "new Worker('/broken')",
+        "new Worker('/importer.js')",
+        "new WebSocket('/broken')",
+        "new EventSource('/broken')",
+        "document.head.append(Object.assign(document.createElement('link'), {rel: 'stylesheet', href: '/broken'}))",
+        "fetch('/slow', {signal: AbortSignal.timeout(600)}).catch(() => {})",
+    ],
+)
+async def test_a_shell_whose_other_source_of_content_failed_is_unfinished(renderer, site, script):
+    site.add("/broken", status=500)
+    site.add("/importer.js", "importScripts('/broken')")
+    site.hang("/slow")
+    assert (await renderer.render(site.page("Loading", script=script))).status == 504
+
+
+async def test_a_full_page_does_without_its_socket(renderer, site):
+    site.add("/broken", status=500)
+    assert (await renderer.render(site.page(PROSE, script="new WebSocket('/broken')"))).health is Health.COMPLETE
+
+
+async def test_what_stalls_for_longer_than_a_long_poll_is_waited_for_where_the_page_needs_it(renderer, site):
+    site.add("/slow.css", delay=2)
+    site.add("/slow.json", stream("[", 2, '"arrived"]', kind="application/json"))
+    urls = [
+        site.add("/document", stream(PROSE + " " * 2000, 2, "<p>arrived")),
+        site.page(head="<link rel=stylesheet href=/slow.css>", script="show('arrived')"),
+        site.page(script="fetch('/slow.json').then((r) => r.json()).then(show)"),
+    ]
+    for snapshot in await asyncio.gather(*(renderer.render(url, config=QUICK) for url in urls)):
+        assert (snapshot.health, "<p>arrived" in snapshot.html) == (Health.COMPLETE, True)
+
+
+async def test_a_document_that_never_ends_is_not_complete(renderer, site):
+    snapshot = await renderer.render(site.add("/", stream(PROSE + " " * 2000, 3600)), config=QUICK | SHORT)
+    assert kinds(snapshot) == ["deadline", "unanswered"]
+
+
+async def test_a_live_feed_with_a_cursor_stops_like_any_endless_feed(renderer, site):
+    site.add("/poll", "x", delay=0.05)
+    script = "(async () => { for (let n = 0; ; n++) show('news ' + await (await fetch('/poll?since=' + n)).text()) })()"
+    snapshot = await renderer.render(site.page(PROSE, script=script), config=QUICK)
+    assert (snapshot.health, snapshot.html.count("<p>news") >= 10) == (Health.COMPLETE, True)

@@ -156,3 +156,22 @@ async def test_the_cache_stays_within_its_size_and_an_unwritable_one_only_costs_
             assert "<p>ran" in (await renderer.render(site.page(scripts, script="show('ran')"), force=True)).html
             await renderer.render(site.page())
     assert 30_000 < sum(file.stat().st_size for file in tmp_path.rglob("*") if file.is_file()) <= 200_000
+
+
+@pytest.mark.parametrize("headers", [{"Cache-Control": "private, max-age=600"}, CACHEABLE | {"Vary": "Cookie"}])
+async def test_a_script_made_for_one_visitor_reaches_no_other(renderer, site, headers):
+    async def me(request):
+        code = f"document.body.append('user [{request.cookies.get('user', '')}]')"
+        return web.Response(text=code, content_type="text/javascript", headers=headers)
+
+    site.add("/me.js", me)
+    for user in ("first", "", "second", ""):
+        url = site.page("<script src=/me.js></script>", headers={"Set-Cookie": f"user={user}"} if user else {})
+        assert f"user [{user}]" in (await renderer.render(url)).html
+
+
+async def test_a_script_that_sets_a_cookie_sets_it_every_time(renderer, site):
+    site.add("/start.js", "", headers=CACHEABLE | {"Set-Cookie": "started=1"})
+    url = site.page("<script src=/start.js></script>", script="show(document.cookie)")
+    for _ in range(3):
+        assert "<p>started=1" in (await renderer.render(url)).html

@@ -1,6 +1,7 @@
 """One tab in a browser context of its own, behind a guard of its own."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -23,6 +24,8 @@ class TabKind(NamedTuple):
     """Sockets outlive a wipe, so a context belongs to one policy."""
     script: str
     """Runs in every document before the page's own scripts."""
+    identity: str
+    """Who the renders claim to be. What is cached for one must not reach another."""
     images: bool
     draws: bool
     """Whether frames are drawn all the time, at full size, as screenshots need."""
@@ -94,6 +97,10 @@ class Tab:
         changed = {method: params for method, params in settings.items() if self._settings.get(method) != params}
         self._settings |= changed
         return {method: self.session.call(method, params) for method, params in changed.items()}
+
+    def outdate_cache(self) -> None:
+        """It holds something that was made for this visit alone."""
+        self.cache_since = -math.inf
 
     async def clear_cache(self) -> None:
         """Blink's memory cache bypasses interception, so only this makes a tab fetch a known script again."""

@@ -1,3 +1,4 @@
+import sys
 from typing import Annotated
 
 import msgspec
@@ -26,4 +27,4 @@ def command(
     else:
         overrides = Overrides(settings := effective_config(config))
         document = without_secrets(overrides.config_for(page_url(url)) if url else settings)
-    print(msgspec.json.format(msgspec.json.encode(document)).decode())
+    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(document)) + b"\n")

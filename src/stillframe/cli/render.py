@@ -68,7 +68,7 @@ def command(
         print(describe(snapshot), file=sys.stderr)
     elif remark := _remark(snapshot):
         print(f"stillframe: {remark}", file=sys.stderr)
-    return int(unfinished or snapshot.status >= 500)
+    return int(unfinished or snapshot.status >= 500 or (format != "html" and snapshot.content is None))
 
 
 def _located(target: str) -> tuple[str, dict[str, Route]]:

@@ -11,6 +11,12 @@ from stillframe.config import Config
 _FOLDER = Path(__file__).parent / "page"
 # A tab rests on a blank page between renders.
 _SKIP_BLANK = "if (globalThis.top === globalThis && location.href === 'about:blank') return;"
+# A page's own `URL` or `Map` would otherwise take the place of the built-in in our code too.
+_KEEP_GLOBALS = """const {
+  AbortController, Array, CSS, DOMException, DOMParser, DOMRect, Element, Error, Event, EventTarget, JSON, Map, Math,
+  MutationObserver, Node, Number, Object, Promise, Reflect, RegExp, Set, String, Symbol, URL, WeakMap, WeakSet,
+  navigator, parseFloat,
+} = globalThis;"""
 
 
 def document_script(config: Config, *, images: bool) -> str:
@@ -42,4 +48,6 @@ def _settings(config: Config, *, images: bool) -> bytes:
 @cache
 def _script(parts: tuple[str, ...], settings: bytes) -> str:
     sources = (file.read_text("utf-8") for part in parts for file in sorted((_FOLDER / part).glob("*.js")))
-    return "\n".join(["((SETTINGS) => {", "'use strict';", _SKIP_BLANK, *sources, f"}})({settings.decode()});"])
+    return "\n".join(
+        ["((SETTINGS) => {", "'use strict';", _SKIP_BLANK, _KEEP_GLOBALS, *sources, f"}})({settings.decode()});"]
+    )

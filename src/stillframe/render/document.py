@@ -1,6 +1,7 @@
 """Follows the main frame's navigations: status, redirects, and replies that are not pages."""
 
 import enum
+import time
 from collections.abc import Callable
 
 from stillframe.browser.cdp import Json
@@ -17,6 +18,7 @@ REDIRECT_STATUSES = frozenset({301, 302, 303, 307, 308})
 
 _MOST_NAVIGATIONS = 20
 _MOST_RELOADS = 5
+_FORESEEN_S = 2.0
 _PAGE_TYPES = ("text/html", "application/xhtml+xml")
 _PLAIN_CAUSES = {
     "CERT_AUTHORITY_INVALID": "its certificate is not signed by a trusted authority; `network.ca_file` adds one",
@@ -51,6 +53,7 @@ class Document:
         self.error: Exception | None = None
         self.over = False
         self.navigating = False
+        self.foreseen_until = 0.0
         self.commits = 0
         self._tab = tab
         self._config = config
@@ -68,9 +71,16 @@ class Document:
         self.over, self.navigating = False, True
         self.commits = self._navigations = self._reloads = 0
 
+    def foresee(self, event: Json) -> None:
+        """The page announces a navigation at once, but its request shows only after a trip through the browser."""
+        own = event["frameId"] == self._tab.frame_id and event["disposition"] == "currentTab"
+        if own and event["url"].startswith(("http:", "https:")) and not self.navigating:
+            self.foreseen_until = time.monotonic() + _FORESEEN_S
+
     def admit(self, event: Json) -> bool:
         """Whether a navigation's request may be sent."""
         url = _url_of(event)
+        self.foreseen_until = 0
         self._navigations += 1
         if self._navigations > _MOST_NAVIGATIONS or self._reloads > _MOST_RELOADS:
             self.end(error=RenderError("it redirects or reloads in a loop"))

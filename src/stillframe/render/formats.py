@@ -5,6 +5,7 @@ from typing import Literal, get_args
 
 import msgspec
 
+from stillframe.errors import RenderError
 from stillframe.render.page import Page
 from stillframe.render.snapshot import Snapshot
 
@@ -28,6 +29,8 @@ async def convert(snapshot: Snapshot, page: Page, format: Format, *, full_page: 
         snapshot.content = msgspec.json.encode(snapshot, enc_hook=repr)
     elif format == "har":
         snapshot.content = msgspec.json.encode(page.har(snapshot.title))
+    elif format != "html" and snapshot.content is not None:
+        raise RenderError(f"it is {snapshot.content_type[:80]}, not a page, so it cannot be given as {format}")
     elif format == "html" or not snapshot.html or snapshot.redirect:
         return
     elif format == "markdown":

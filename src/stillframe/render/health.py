@@ -16,10 +16,12 @@ def network_causes(traffic: Traffic, rejected_scripts: list[str]) -> Iterator[Ca
     for request in traffic.unanswered():
         yield Cause("unanswered", f"{redacted(request.url)} was never answered in full", request.url)
     # A module is also rejected when one that it imports failed, which has been judged above.
-    if rejected_scripts and not any(request.kind == "Script" and request.error for request in traffic.log):
+    if rejected_scripts and not any(
+        request.kind == "Script" and (request.error or request.fault) for request in traffic.log
+    ):
         for request in traffic.log:
-            if request.url in rejected_scripts and not request.fault and traffic.is_first_party(request):
-                yield _failure(request, "the browser refused to run it")
+            if request.url in rejected_scripts and traffic.is_first_party(request):
+                yield _failure(request, "the browser could not run it")
 
 
 def deadline_cause(budget_ms: int, *, ready: bool | None, growing: bool) -> Cause:

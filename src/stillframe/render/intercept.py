@@ -173,10 +173,10 @@ class Interceptor:
         request, kind, config = event["request"], self._tab.kind, self._config
         url, asked_at = request["url"], time.time()
         # The same URL may lead elsewhere, or nowhere, under another policy or other rules.
-        reach = kind.policy.names(*host_and_port(url)), config.host_resolver_rules, config.bypass.token
+        reach = kind.policy.names(*host_and_port(url)), config.host_resolver_rules, kind.identity
         file = self._resources.file_for(kind.origin, url, _lowered(request["headers"]).get("origin"), reach)
         self._downloads[event["requestId"]] = file, asked_at
-        if resource := await self._resources.find(file, self._deployed_at()):
+        if resource := await self._resources.find(file, self._deployed_at(), credentials=_has_credentials(request)):
             del self._downloads[event["requestId"]]
             self._resources.note_body(kind.origin, url, resource.body)
             age = {"age": str(int(asked_at - resource.born_at) + 1)}
@@ -192,7 +192,7 @@ class Interceptor:
 
     async def _share(self, event: Json, status: int, headers: dict[str, str]) -> None:
         file, asked_at = self._downloads[event["requestId"]]
-        credentials = bool(_lowered(event["request"]["headers"]).keys() & {"cookie", "authorization"})
+        credentials = _has_credentials(event["request"])
         accepted, body = self._resources.accepts(file, status, headers, credentials=credentials), None
         try:
             # Without a validator, only the body can tell one version from the next.
@@ -245,6 +245,10 @@ def joined_headers(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
 
 def _lowered(headers: Mapping[str, str]) -> dict[str, str]:
     return {name.lower(): value for name, value in headers.items()}
+
+
+def _has_credentials(request: Json) -> bool:
+    return bool(_lowered(request["headers"]).keys() & {"cookie", "authorization"})
 
 
 def _literal(text: str) -> str:

@@ -12,7 +12,7 @@ from stillframe.render.agent import invocation, worker_script
 from stillframe.render.traffic import Traffic
 
 AUTO_ATTACH: Json = {"autoAttach": True, "waitForDebuggerOnStart": True, "flatten": True}
-WATCH_NETWORK: Json = {"maxTotalBufferSize": 0, "maxResourceBufferSize": 0, "maxPostDataSize": 4096}
+WATCH_NETWORK: Json = {"maxTotalBufferSize": 0, "maxResourceBufferSize": 0, "maxPostDataSize": 262_144}
 
 _WORKER_START_S = 3.0
 

@@ -207,7 +207,8 @@ class Renderer:
         block = config.block
         images = "image" not in block.resource_types or (block.stub_images and self._lore.needs_images(url))
         draws = config.settle.real_time or _is_drawn(options)
-        kind = TabKind(origin_of(url), policy, document_script(config, images=images), images, draws)
+        identity = repr((config.cookies, config.extra_headers, config.bypass.token))
+        kind = TabKind(origin_of(url), policy, document_script(config, images=images), identity, images, draws)
         tab = await self.pool.lease(kind, fresh=config.incognito_pages)
         device, patient = options.get("device") or config.default_device, options.get("force") or options.get("patient")
         visit = Visit(tab, url, device, config, self._lore, options.get("routes") or {}, patient=bool(patient))

@@ -1,6 +1,7 @@
 """A request that a page made, as far as settling and health care."""
 
 import re
+import time
 from dataclasses import dataclass, field
 
 from stillframe.browser.cdp import Json
@@ -8,8 +9,11 @@ from stillframe.browser.cdp import Json
 DATA_KINDS = frozenset({"XHR", "Fetch"})
 STREAM_KINDS = frozenset({"EventSource", "WebSocket"})
 
-_ATTEMPT_MARKS = re.compile(r"(?<=[?&])(?:(?:_|t|ts|cb|r|attempt|retry|try)=[^&]*|[^&=]*=(?:\d{10,}|0\.\d{6,}))(?:&|$)")
-_SESSION_IDS = re.compile(r"(?<==)(?=[\w-]{0,64}\d)[\w-]{12,}")
+_ATTEMPT_MARK = re.compile(r"(?:_|attempt|retry|try|cb|nocache)=\w*|(?:[^=]*=)?0\.\d{6,}")
+_TIME_MARK = re.compile(r"(?:[^=]*=)?(\d{10})(?:\d{3})?")
+_SESSION_IDS = re.compile(r"(?<==)(?=[\w-]{0,64}\d)[\w-]{16,}")
+_NOTICED_WAIT_S = 0.1
+_GIVING_UP_S = 1.0
 
 
 @dataclass(slots=True, eq=False)
@@ -21,6 +25,7 @@ class Request:
     """Chromium's resource type, or `Frame` for the document of a subframe."""
     sent: Json
     in_subframe: bool
+    by_parser: bool
     started: float
     heard: float
     """When it last showed a sign of life."""
@@ -39,10 +44,14 @@ class Request:
     messages: int = 0
     awaits_reply: bool = True
     """For a stream: nothing has come since it opened, or since the page last sent something."""
-    routine: bool = False
-    """It repeats requests that brought nothing new."""
+    mark: str = ""
+    """What the agent calls this fetch, or once it is answered its response: a URL and how many came before."""
+    unheeded: bool = False
+    """A beacon, or a response whose body nobody reads."""
+    repeat: bool = False
+    """It follows several like it that brought nothing new."""
     dismissed: bool = False
-    """The page does not wait for it."""
+    """The render does not wait for it, and its fate says nothing about the page."""
 
     @property
     def response_headers(self) -> dict[str, str]:
@@ -55,28 +64,56 @@ class Request:
     @property
     def question(self) -> str:
         """Equal for a request and its repeats, though they carry a cache buster or an attempt number."""
-        if self.kind == "Script":
-            return self.endpoint
-        return f"{self.method} {_ATTEMPT_MARKS.sub('', self.url).rstrip('?&')} {self.sent.get('postData', '')}"
+        query = "&".join(part for part in self.url.partition("?")[2].split("&") if not _marks_an_attempt(part))
+        body = self.sent.get("postData", self.id if self.sent.get("hasPostData") else "")
+        return f"{self.endpoint}?{query} {body}"
 
     @property
     def poll_key(self) -> str:
         """Equal for the same long poll on another visit, which has another session id."""
-        return _SESSION_IDS.sub("", self.question)[:2000]
+        return str(hash(_SESSION_IDS.sub("", self.question)))
+
+    @property
+    def is_finite(self) -> bool:
+        """Whether its body, unlike a stream's, will come to an end."""
+        return self.media_type.endswith(("/json", "+json")) or "content-length" in self.response_headers
 
     @property
     def fault(self) -> str | None:
-        """Why a script or data request brought nothing of use."""
+        """Why it brought nothing of use."""
         if self.blocked or self.dismissed:
             return None
-        if self.kind == "Script":
-            if self.status >= 400:
+        if self.kind in DATA_KINDS or (self.kind in STREAM_KINDS and not self.messages):
+            if self.status == 429 or self.status >= 500:
                 return f"status {self.status}"
-            # A server with a single-page fallback answers for a missing chunk with its HTML and a 200.
-            if self.media_type == "text/html" and self.url.partition("?")[0].endswith((".js", ".mjs")):
-                return "the server sent HTML instead"
-        elif self.kind not in DATA_KINDS:
+        elif self.kind != "Script" and (self.kind != "Stylesheet" or self.by_parser):
             return None
-        elif self.status == 429 or self.status >= 500:
+        elif self.status >= 400:
             return f"status {self.status}"
-        return None if self.aborted else self.error
+        elif self.media_type == "text/html" and self.url.partition("?")[0].endswith((".js", ".mjs")):
+            return "the server sent HTML instead"  # As a single-page fallback does for a missing chunk.
+        if self.aborted:
+            return "the page gave up waiting" if not self.status and self._open_s > _NOTICED_WAIT_S else None
+        return self.error
+
+    @property
+    def is_minor(self) -> bool:
+        """Whether its fault counts only on a thin page. Pages do without these, and drop what they no longer need."""
+        dropped = self.aborted and not self.status and self._open_s < _GIVING_UP_S
+        return dropped or self.kind in STREAM_KINDS or self.kind == "Stylesheet"
+
+    def makes_up_for(self, failed: "Request") -> bool:
+        """Whether this success is a repeat of `failed`, rather than another request that ran beside it."""
+        if failed.aborted and not failed.status:
+            return self.started > failed.started
+        return self.started >= (failed.answered or failed.ended or 0)
+
+    @property
+    def _open_s(self) -> float:
+        return (self.ended or time.monotonic()) - self.started
+
+
+def _marks_an_attempt(parameter: str) -> bool:
+    if stamp := _TIME_MARK.fullmatch(parameter):
+        return abs(int(stamp[1]) - time.time()) < 3600
+    return _ATTEMPT_MARK.fullmatch(parameter) is not None

@@ -60,7 +60,7 @@ class Resources:
         if self.settings.enabled:
             self._write(self._root / _digest(origin) / "outdated", repr(time.time()).encode())
 
-    async def find(self, file: Path, newer_than: float) -> Resource | None:
+    async def find(self, file: Path, newer_than: float, *, credentials: bool) -> Resource | None:
         """A fresh copy, if need be once another tab has downloaded it. After None, `release` the file."""
         for _ in range(2):
             download = self._downloads.get(file)
@@ -70,6 +70,8 @@ class Resources:
                 await asyncio.wait_for(download.wait(), _SHARED_WAIT_S)
         self._downloads.setdefault(file, asyncio.Event())
         resource = await asyncio.to_thread(self._read, file, newer_than)
+        if resource and credentials and "private" in directives(resource.headers.get("cache-control", "")):
+            return None
         if resource:
             self.release(file)
         return resource

@@ -18,8 +18,8 @@ from stillframe.config import Config
 from stillframe.errors import NoAnswer, PageHung, ProtocolError, RenderError
 from stillframe.render.agent import invocation
 from stillframe.render.document import Again, Document
+from stillframe.render.holds import Holds
 from stillframe.render.realms import Realms
-from stillframe.render.traffic import Traffic
 from stillframe.urls import host_and_port
 
 _LOOK_S = 0.1
@@ -53,7 +53,7 @@ class Bell:
 
 
 class Settler:
-    def __init__(self, tab: Tab, config: Config, document: Document, traffic: Traffic, realms: Realms, bell: Bell):
+    def __init__(self, tab: Tab, config: Config, document: Document, holds: Holds, realms: Realms, bell: Bell):
         self.ready: bool | None = None
         """`window.prerenderReady`, when last seen."""
         self.grew_at = 0.0
@@ -63,7 +63,8 @@ class Settler:
         self._tab = tab
         self._config = config
         self._document = document
-        self._traffic = traffic
+        self._holds = holds
+        self._traffic = holds.traffic
         self._realms = realms
         self._bell = bell
         self._growth = 0
@@ -92,7 +93,8 @@ class Settler:
             answers = traffic.answers
             report = await self._step(orders)
             workers = report.get("workers", 0)
-            unchanged = events == traffic.events and not report.get("frame")
+            leaving = self._document.navigating or self._document.foreseen_until > time.monotonic()
+            unchanged = events == traffic.events and not report.get("frame") and not leaving
             # What this step sent to a worker or a frame has not been answered yet.
             alone = report.get("activity") == activity or not (workers or self._realms.exist)
             if report.get("done") and unchanged and alone and not self._realms.are_starting(workers):
@@ -117,7 +119,8 @@ class Settler:
             if self._document.over:
                 return False
             started = time.monotonic()
-            until, request, by_third_party = self._traffic.hold()
+            until, request, by_third_party = self._holds.longest()
+            until = max(until, self._document.foreseen_until)
             if until <= started + 0.001:
                 return True
             if started >= self._looked_at + _LOOK_S:
@@ -125,9 +128,9 @@ class Settler:
             else:
                 await self._bell.wait(min(until, self._looked_at + _LOOK_S))
             waited = time.monotonic() - started
-            self.waits[request.url if request else ""] += waited
+            self.waits[request.url if request else "a navigation"] += waited
             if by_third_party:
-                self._traffic.third_party_left_s -= waited
+                self._holds.third_party_left_s -= waited
 
     async def until(self, condition: Callable[[], bool]) -> None:
         """Wait for an event that makes `condition` true. Raises what ended the page or its document."""
@@ -171,13 +174,14 @@ class Settler:
         if report["needsImages"]:
             raise NeedsImages
         self._traffic.thin = report["thin"] if report["thin"] is not None else self._traffic.thin
-        self._traffic.dismiss(report["unheeded"])
+        self._traffic.streams_brought_text = report["grewSinceStream"]
+        self._traffic.note_unheeded(report["unheeded"])
         self.ready, self.skipped_ms = report["ready"], report["skew"]
         if self.ready and (report["wasUnready"] or not self._traffic.thin):
             self._traffic.note_ready()
         if report["growth"] != self._growth:
             self._growth, self.grew_at = report["growth"], self._looked_at
-            self._traffic.note_growth()
+            self._traffic.last_growth = self._looked_at
         if report["frame"]:
             await self._draw_frame()
         return report
@@ -199,6 +203,5 @@ class Settler:
         own = host_and_port(self._document.url)
         for request in self._traffic.open.values():
             target = host_and_port(request.url)
-            stuck = time.monotonic() - request.heard > _LOAD_GRACE_S and not request.status
-            if stuck and target != own and request.kind in ("Script", "Stylesheet", "Frame", "Font", "Image"):
+            if target != own and request.kind in ("Script", "Stylesheet", "Frame", "Font", "Image"):
                 self._tab.guard.cut(*target)

@@ -14,6 +14,7 @@ from stillframe.render.devices import emulation, named_device
 from stillframe.render.document import MAX_DOCUMENT_BYTES, Document, too_large
 from stillframe.render.explain import bundles_of, explanation_of
 from stillframe.render.health import health_of, network_causes
+from stillframe.render.holds import Holds
 from stillframe.render.intercept import Interceptor
 from stillframe.render.lore import Lore
 from stillframe.render.realms import AUTO_ATTACH, WATCH_NETWORK, Realms
@@ -47,11 +48,12 @@ class Visit:
         """Set when the deadline came before the page had settled."""
         self.bell = Bell()
         self.document = Document(tab, config, lore, self.bell.ring)
-        self.traffic = Traffic(tab, config, lore, self.bell.ring, patient=patient)
+        self.traffic = Traffic(tab, config, lore, self.bell.ring)
+        self._holds = Holds(self.traffic, config, lore, images=tab.kind.images, patient=patient)
         self._realms = Realms(tab, config, self.traffic)
         self._interceptor = Interceptor(tab, config, self.document, self.traffic, lore.resources, routes)
         self._lore = lore
-        self.settler = Settler(tab, config, self.document, self.traffic, self._realms, self.bell)
+        self.settler = Settler(tab, config, self.document, self._holds, self._realms, self.bell)
         self.waits = Waits(self.settler, self.document, self.traffic, config, device)
 
     async def begin(self) -> None:
@@ -62,6 +64,8 @@ class Visit:
             **self._realms.listeners(),
             "Fetch.requestPaused": self._interceptor.paused,
             "Page.frameNavigated": self._frame_navigated,
+            "Page.frameRequestedNavigation": self.document.foresee,
+            "Page.frameStoppedLoading": self._stopped_loading,
             "Page.loadEventFired": self.bell.ring,
             "Network.loadingFailed": self._loading_failed,
             "Network.dataReceived": self._data_received,
@@ -142,12 +146,14 @@ class Visit:
             return  # An error page is the origin's answer, whatever it lacks.
         self.traffic.thin = captured["thin"]
         snapshot.causes = (*filter(None, [self.late]), *network_causes(self.traffic, captured["rejectedScripts"]))
+        if captured["parsing"] and not snapshot.causes and any(self.traffic.open):
+            snapshot.causes = (Cause("unanswered", "a request that never ended kept the document from being parsed"),)
         snapshot.health = health_of(snapshot.causes, thin=captured["thin"])
         if snapshot.health is Health.UNFINISHED:
             snapshot.status = 504
             snapshot.headers.pop("location", None)
         elif not self.late:
-            self.traffic.remember_long_polls()
+            self._holds.remember_long_polls()
 
     def _cookies(self) -> list[Json]:
         return [
@@ -162,6 +168,13 @@ class Visit:
         if frame["id"] == self.tab.frame_id and self.document.navigating:
             self.traffic.begin_document(frame["url"], frame["loaderId"])
             self.document.commit(frame)
+
+    def _stopped_loading(self, event: Json) -> None:
+        """After `window.stop()`, nothing else says that the document's request is over."""
+        if event["frameId"] == self.tab.frame_id and not self.document.navigating:
+            for request in list(self.traffic.open.values()):
+                if request.kind == "Document" and request.status:
+                    self.traffic.forget(request.id)
 
     def _loading_failed(self, event: Json) -> None:
         request = self.traffic.open.get(event["requestId"])

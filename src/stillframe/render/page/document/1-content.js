@@ -15,11 +15,17 @@ const isRendered = borrow(Element.prototype, 'checkVisibility');
 const findInDocument = borrow(Document.prototype, 'querySelectorAll').bind(null, document);
 const findInRoot = borrow(DocumentFragment.prototype, 'querySelectorAll');
 const styleOf = getComputedStyle.bind(window);
+/** Pages often have variables of their own with these names. */
+const view = {
+  innerWidth: borrow(window, 'innerWidth').bind(null, window),
+  innerHeight: borrow(window, 'innerHeight').bind(null, window),
+  scrollY: borrow(window, 'scrollY').bind(null, window),
+};
 const SEEN = { opacityProperty: true, visibilityProperty: true };
 const isTop = window === window.top;
 
 /** @type {Map<Element, ShadowRoot>} */
-const attachedRoots = new OwnMap();
+const attachedRoots = new Map();
 
 const MUTATIONS = { subtree: true, childList: true, characterData: true, attributeFilter: ['src', 'srcset'] };
 let mutations = 0;
@@ -85,8 +91,8 @@ function shownText(enough, from = pageBody()) {
 
 /** Fixed layers and modal dialogs over the middle of the viewport. @returns {Element[]} */
 function coveringLayers() {
-  const layers = new OwnSet(findEverywhere('dialog:modal'));
-  for (const hit of document.elementsFromPoint(innerWidth / 2, innerHeight / 2)) {
+  const layers = new Set(findEverywhere('dialog:modal'));
+  for (const hit of document.elementsFromPoint(view.innerWidth() / 2, view.innerHeight() / 2)) {
     for (let element = /** @type {Element | null} */ (hit); element && element !== pageBody(); ) {
       if (styleOf(element).position === 'fixed' && isRendered(element, SEEN)) layers.add(element);
       element = element.parentElement;

@@ -6,13 +6,13 @@
 let needsImages = false;
 let imagesVersion = 0;
 /** The source for which each image has had its event. @type {WeakMap<HTMLImageElement, string>} */
-const loadedSources = new OwnWeakMap();
+const loadedSources = new WeakMap();
 /** Images that may never enter the document. @type {Set<HTMLImageElement>} */
-const looseImages = new OwnSet();
+const looseImages = new Set();
 /** @type {WeakSet<EventTarget>} */
-const errorWatchers = new OwnWeakSet();
+const errorWatchers = new WeakSet();
 /** @type {Set<Element>} */
-const measured = new OwnSet();
+const measured = new Set();
 const PIXELS = '[style*=px]';
 const attributeIn = borrow(Element.prototype, 'getAttribute');
 
@@ -80,7 +80,7 @@ if (SETTINGS.fake_images) {
     const source = sourceOf(image);
     return !source || loadedSources.get(image) === source;
   });
-  hook(prototype, 'decode', (native, image) => (sourceOf(image) ? OwnPromise.resolve() : invoke(native, image, [])));
+  hook(prototype, 'decode', (native, image) => (sourceOf(image) ? Promise.resolve() : invoke(native, image, [])));
 
   /** @type {Parameters<typeof hook>[2]} */
   const readNaturalSize = (native, image) => {
@@ -99,18 +99,25 @@ if (SETTINGS.fake_images) {
   };
   for (const side of ['Width', 'Height']) {
     hookAccessor(prototype, `natural${side}`, 'get', readNaturalSize);
-    hookAccessor(prototype, side.toLowerCase(), 'get', readSize);
+    hookAccessor(prototype, side.toLowerCase(), 'get', (native, image, args) =>
+      // Outside the document, an image is only there to be measured, as tests for image formats do.
+      (image.isConnected ? readSize : readNaturalSize)(native, image, args),
+    );
     hookAccessor(prototype, `offset${side}`, 'get', readSize, HTMLElement.prototype);
     hookAccessor(prototype, `client${side}`, 'get', readSize, Element.prototype);
   }
+  /** @type {Parameters<typeof hook>[2]} */
+  const readPixels = (native, self, args) => {
+    needsImages ||= args[0] instanceof HTMLImageElement;
+    return invoke(native, self, args);
+  };
+  hook(window, 'createImageBitmap', readPixels);
+  hook(CanvasRenderingContext2D.prototype, 'drawImage', readPixels);
   hookAccessor(HTMLElement.prototype, 'offsetHeight', 'get', readBox);
   hookAccessor(Element.prototype, 'clientHeight', 'get', readBox);
   hookAccessor(Element.prototype, 'scrollHeight', 'get', readBox);
   hook(Element.prototype, 'getBoundingClientRect', readBox);
 }
-
-/** Scripts that the browser fetched but would not run: a wrong type, or a failed integrity check. @type {string[]} */
-const rejectedScripts = [];
 
 listen(window, 'error', (event) => {
   const { target } = event;

@@ -8,7 +8,7 @@ const FRAME_PATIENCE_MS = 2000;
 const animationsInDocument = borrow(Document.prototype, 'getAnimations').bind(null, document);
 const finishAnimation = borrow(Animation.prototype, 'finish');
 /** The size that each observed element had at the last frame. @type {Map<Element, string>} */
-const observedSizes = new OwnMap();
+const observedSizes = new Map();
 const drawing = { awaitedUntil: 0, eventsDue: false, heedsAnimations: false, animationRounds: 0, resizeFrames: 0 };
 
 hook(ResizeObserver.prototype, 'observe', (native, observer, args) => {

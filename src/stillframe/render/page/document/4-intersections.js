@@ -8,15 +8,15 @@
  */
 
 /** @type {WeakMap<IntersectionObserver, Function>} */
-const observerCallbacks = new OwnWeakMap();
+const observerCallbacks = new WeakMap();
 /** @type {Map<IntersectionObserver, Map<Element, Sighting>>} */
-const watched = new OwnMap();
+const watched = new Map();
 let greetingTimer = 0;
 
 /** @param {IntersectionObserver} observer */
 function rootBoxOf(observer) {
   const { root } = observer;
-  const box = root instanceof Element ? boxOf(root) : new DOMRect(0, 0, innerWidth, innerHeight);
+  const box = root instanceof Element ? boxOf(root) : new DOMRect(0, 0, view.innerWidth(), view.innerHeight());
   const [top, right, bottom, left] = observer.rootMargin.split(' ').map((margin, side) => {
     const whole = side % 2 ? box.width : box.height;
     return parseFloat(margin) * (margin.endsWith('%') ? whole / 100 : 1);
@@ -30,7 +30,7 @@ const overlaps = (box, root) =>
 
 /** @param {Element} target */
 function placeOf(target) {
-  let place = boxOf(target).top + scrollY;
+  let place = boxOf(target).top + view.scrollY();
   for (const scroller of scrolledBoxes()) if (scroller.contains(target)) place += scroller.scrollTop;
   return place;
 }
@@ -104,7 +104,7 @@ function revealTargets() {
 /** Observers that follow the reader, to mark a menu or to set the title, hear of the top of the page last. */
 function revisitTop() {
   /** @type {Map<object, boolean>} */
-  const spread = new OwnMap();
+  const spread = new Map();
   return tellObservers((target, { inView }, root, siblings) => {
     if (!spread.has(siblings)) {
       spread.set(siblings, [...siblings].some(([other, told]) => told.inView && !overlaps(boxOf(other), root)));
@@ -118,7 +118,7 @@ if (!SETTINGS.real_time) {
   hookConstructor(window, 'IntersectionObserver', (observer, [callback]) => observerCallbacks.set(observer, callback));
   hook(prototype, 'observe', (native, observer, [target]) => {
     if (target?.nodeType !== 1) invoke(native, observer, [target]);
-    const targets = watched.get(observer) ?? new OwnMap();
+    const targets = watched.get(observer) ?? new Map();
     if (!targets.has(target)) targets.set(target, { inView: undefined, place: 0 });
     watched.set(observer, targets);
     greetingTimer ||= addTimer(greetTargets, YIELD_MS);

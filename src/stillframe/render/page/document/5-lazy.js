@@ -3,7 +3,7 @@
 /** Page time spent at each scroll position, enough for the usual throttles. */
 const DWELL_MS = 260;
 const SKIP_CHANGE = 'contentvisibilityautostatechange';
-const ANIMATION_EVENTS = new OwnSet(
+const ANIMATION_EVENTS = new Set(
   'animationstart animationend transitionstart transitionend webkitAnimationEnd webkitTransitionEnd finish'.split(' '),
 );
 const MOST_STOPS = 100;
@@ -11,9 +11,9 @@ const FIRST_REVEAL_MS = 3000;
 const LATER_REVEAL_MS = 1100;
 
 /** @type {Set<any>} */
-const scrollListeners = new OwnSet();
+const scrollListeners = new Set();
 /** How far down each scroller has been. @type {Map<Element, number>} */
-const scrolledTo = new OwnMap();
+const scrolledTo = new Map();
 const scrollBox = borrow(Element.prototype, 'scrollTo');
 /** @type {Generator<void, void> | null} */
 let journey = null;
@@ -23,7 +23,7 @@ let homeward = null;
 const homewardChanges = [];
 const lazy = { rounds: 0, away: false, heedsSkipping: false };
 /** @type {WeakSet<Element>} */
-const unskipped = new OwnWeakSet();
+const unskipped = new WeakSet();
 
 hook(EventTarget.prototype, 'addEventListener', (native, target, args) => {
   const type = args[0];
@@ -114,10 +114,10 @@ function keepRevealed() {
   if (!homeward) return;
   const changes = [...homewardChanges.splice(0), ...homeward.takeRecords()].reverse();
   homeward.disconnect();
-  const elements = new OwnSet(changes.map((change) => /** @type {Element} */ (change.target)));
+  const elements = new Set(changes.map((change) => /** @type {Element} */ (change.target)));
   for (const element of elements) {
     const hidden = isRendered(element) && !isRendered(element, SEEN);
-    if (!hidden || boxOf(element).top < innerHeight / 2 || styleOf(element).position === 'fixed') elements.delete(element);
+    if (!hidden || boxOf(element).top < view.innerHeight() / 2 || styleOf(element).position === 'fixed') elements.delete(element);
   }
   for (const { target, attributeName, oldValue } of changes) {
     const element = /** @type {HTMLElement} */ (target);

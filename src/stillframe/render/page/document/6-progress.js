@@ -33,6 +33,14 @@ function measureText() {
   progress.growth++;
 }
 
+let growthAtStream = Infinity;
+for (const name of ['WebSocket', 'EventSource']) {
+  hookConstructor(window, name, () => {
+    measureText();
+    growthAtStream = progress.growth;
+  });
+}
+
 let reviewedGrowth = 0;
 let reviewedAnimations = 0;
 let abandoned = false;
@@ -66,7 +74,7 @@ surface.review = ({ owed, answered, abandon }) => {
   extendReach(smaller(earned, MOST_PROGRESS_MS - clock.spent));
   // With nothing to show, nothing is lost by looking further.
   const stuck = !progress.ready && !nextTimer() && timers.size > 0 && clock.horizon < MOST_PROGRESS_MS;
-  if (stuck && isTop && ONLY_LOADING.test(shownText(20))) {
+  if (stuck && isTop && ONLY_LOADING.test(shownText(20)) && !findInDocument('canvas, video').length) {
     const soonest = [...timers.values()].reduce((at, timer) => smaller(at, timer.at), Infinity);
     if (soonest <= MOST_PROGRESS_MS) setHorizon(soonest + BRIEF_MS);
   }
@@ -95,6 +103,7 @@ surface.facts = (idle) => {
     loaded: isLoaded(),
     thin: idle ? null : isThin(),
     growth: progress.growth,
+    grewSinceStream: progress.growth > growthAtStream,
     skew: clock.skew,
     needsImages,
     elements: idle ? null : document.getElementsByTagName('*').length,

@@ -29,14 +29,42 @@ onFirstUse(navigator, 'serviceWorker', () => {
     scope: `${location.origin}/`,
     installing: null,
     waiting: null,
-    active: null,
+    active: Object.assign(new EventTarget(), { state: 'activated', postMessage: nothing }),
     update: async () => {},
     unregister: async () => true,
     pushManager: { getSubscription: async () => null },
   });
-  hook(ServiceWorkerContainer.prototype, 'register', () => OwnPromise.resolve(registration));
-  hookAccessor(ServiceWorkerContainer.prototype, 'ready', 'get', () => OwnPromise.resolve(registration));
+  hook(ServiceWorkerContainer.prototype, 'register', () => Promise.resolve(registration));
+  hookAccessor(ServiceWorkerContainer.prototype, 'ready', 'get', () => Promise.resolve(registration));
 });
+
+/** The browser's own countdown would not see the clock jump. */
+function hurryRefresh() {
+  const content = findInDocument('meta[http-equiv=refresh i]')[0]?.content ?? '';
+  const [, seconds, target] = /^\s*(\d+)[\d.]*\s*[;,]\s*(?:url\s*=\s*)?['"]?([^'"]+)/i.exec(content) ?? [];
+  const url = +seconds > 0 ? resolveUrl(target.trim()) : '';
+  if (url.startsWith('http') && url !== resolveUrl('')) addTimer(() => location.replace(url), +seconds * 1000);
+}
+
+if (!SETTINGS.real_time && isTop) {
+  // In a document without scripts, the agent starts only when the driver first calls it.
+  if (document.readyState === 'loading') listen(window, 'DOMContentLoaded', hurryRefresh);
+  else hurryRefresh();
+
+  // Nothing is painted, yet some pages put off their work until the first paint.
+  /** @type {WeakMap<PerformanceObserver, Function>} */
+  const paintCallbacks = new WeakMap();
+  hookConstructor(window, 'PerformanceObserver', (observer, [callback]) => paintCallbacks.set(observer, callback));
+  hook(PerformanceObserver.prototype, 'observe', (native, observer, args) => {
+    invoke(native, observer, args);
+    const types = args[0].entryTypes ?? [args[0].type];
+    const entryType = ['paint', 'largest-contentful-paint'].find((type) => types.includes(type));
+    if (!entryType) return;
+    const entries = [{ entryType, name: entryType === 'paint' ? 'first-contentful-paint' : '', startTime: pageNow() }];
+    const list = { getEntries: () => entries, getEntriesByName: () => entries, getEntriesByType: () => entries };
+    addTimer(() => paintCallbacks.get(observer)?.call(observer, list, observer), FRAME_MS);
+  });
+}
 
 // These make the web components polyfill, where a page loads it, take the place of the native features.
 if (SETTINGS.force_polyfill) {
@@ -123,7 +151,7 @@ agent.capture = (options, mostChars) => {
   keepRevealed();
   const { html, ...facts } = serialize(options);
   const fitting = html.length > mostChars ? null : html;
-  return { html: fitting, ...located(facts), thin: isThin(), rejectedScripts, consoleErrors };
+  return { html: fitting, ...located(facts), thin: isThin(), parsing: document.readyState === 'loading', rejectedScripts, consoleErrors };
 };
 
 /** Called when the render is over and scripts are off. False if the tab must not be used again. */

@@ -1,4 +1,5 @@
-// Private references to the built-ins, and the two ways in which the agent gets between them and the page.
+// Private references to the built-ins (agent.py keeps the common constructors),
+// and the two ways in which the agent gets between them and the page.
 // The files in this folder run in documents and in workers, in the order of their names.
 
 /** @type {any} */
@@ -6,11 +7,10 @@ const realm = globalThis;
 const { apply: invoke, construct: build } = Reflect;
 const { defineProperty: define, getOwnPropertyDescriptor: describe } = Object;
 const { max: larger, min: smaller } = Math;
-const { Map: OwnMap, Set: OwnSet, WeakMap: OwnWeakMap, WeakSet: OwnWeakSet, Promise: OwnPromise, Proxy: OwnProxy } = globalThis;
+const OwnProxy = Proxy;
 const promiseThen = Promise.prototype.then;
 const nativeListen = EventTarget.prototype.addEventListener;
 const nativeDispatch = EventTarget.prototype.dispatchEvent;
-const OwnEvent = Event;
 const complain = reportError.bind(realm);
 const realTimeout = /** @type {(callback: unknown, ms?: number) => number} */ (setTimeout.bind(realm));
 const cancelRealTimeout = clearTimeout.bind(realm);
@@ -73,7 +73,7 @@ function listen(target, type, listener) {
  * @param {string} type
  */
 function announce(target, type, bubbles = false) {
-  invoke(nativeDispatch, target, [new OwnEvent(type, { bubbles })]);
+  invoke(nativeDispatch, target, [new Event(type, { bubbles })]);
 }
 
 /**

@@ -27,15 +27,15 @@ const MOST_PROGRESS_MS = 4 * SETTINGS.horizon_ms;
 const POLL_PATIENCE_MS = 2000;
 
 /** @type {Map<number, Timer>} */
-const timers = new OwnMap();
+const timers = new Map();
 /** @type {Timer[]} */
 const nearTimers = [];
 /** @type {Timer[]} */
 const farTimers = [];
 /** Timers set since progress was last judged. @type {Set<Timer>} */
-const freshTimers = new OwnSet();
+const freshTimers = new Set();
 /** @type {WeakSet<Function>} */
-const pollers = new OwnWeakSet();
+const pollers = new WeakSet();
 
 const clock = {
   skew: 0,
@@ -201,7 +201,7 @@ async function ring() {
 }
 
 /** @type {Map<number, Function>} */
-const frameCallbacks = new OwnMap();
+const frameCallbacks = new Map();
 let lastFrameId = 0;
 let frameTimer = 0;
 
@@ -243,7 +243,7 @@ function takeOverTime() {
   hook(realm.Scheduler.prototype, 'postTask', (native, self, [task, options]) => {
     clock.activity++;
     if (!(options?.delay > 0)) return invoke(native, self, [task, options]);
-    return new OwnPromise((resolve) => {
+    return new Promise((resolve) => {
       addTimer(() => resolve(invoke(native, self, [task, { ...options, delay: 0 }])), options.delay);
     });
   });
@@ -259,6 +259,16 @@ function takeOverTime() {
   const dateNow = () => floor(realDate() + clock.skew);
   hook(Performance.prototype, 'now', pageNow);
   hookAccessor(Event.prototype, 'timeStamp', 'get', (native, event) => invoke(native, event, []) + clock.skew);
+  hookAccessor(realm.AnimationTimeline?.prototype ?? {}, 'currentTime', 'get', (native, timeline) => {
+    const time = invoke(native, timeline, []);
+    return typeof time === 'number' ? pageNow() : time;
+  });
+  const Now = realm.Temporal?.Now;
+  hook(Now, 'instant', () => realm.Temporal.Instant.fromEpochMilliseconds(dateNow()));
+  hook(Now, 'zonedDateTimeISO', (_native, _self, [zone]) => Now.instant().toZonedDateTimeISO(zone ?? Now.timeZoneId()));
+  for (const part of ['DateTime', 'Date', 'Time']) {
+    hook(Now, `plain${part}ISO`, (_native, _self, [zone]) => Now.zonedDateTimeISO(zone)[`toPlain${part}`]());
+  }
   hook(RealDate, 'now', dateNow);
   realm.Date = RealDate.prototype.constructor = new OwnProxy(RealDate, {
     apply: () => `${new RealDate(dateNow())}`,

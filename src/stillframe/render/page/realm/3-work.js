@@ -6,13 +6,17 @@ const WORK_MS = 8000;
 const BODY_MS = 500;
 
 /** @type {Set<{until: number}>} */
-const openWork = new OwnSet();
+const openWork = new Set();
 /** Open requests that the driver has not been told of. @type {Set<object>} */
-const unreported = new OwnSet();
-/** @type {Set<Response>} */
-const unreadResponses = new OwnSet();
-/** Beacons, and scripts that finish loading out of the driver's sight. @type {Set<string>} */
-const unheeded = new OwnSet();
+const unreported = new Set();
+/** Each with its mark. @type {Map<Response, string>} */
+const unreadResponses = new Map();
+/** @type {Map<string, number>} */
+const markCounts = new Map();
+/** The marks of open beacons, and the URLs of scripts that finish loading out of the driver's sight. @type {Set<string>} */
+const unheeded = new Set();
+/** Scripts that the browser would not run: a wrong type, a failed integrity check. @type {string[]} */
+const rejectedScripts = [];
 /** Cleared by anything that outlives the document. */
 let wipeable = true;
 let workEnded = nothing;
@@ -96,28 +100,37 @@ function beginRequest() {
 }
 
 /** @param {string} reference */
-function unheed(reference) {
-  const url = URL.parse(reference, realm.document?.baseURI ?? realm.location.href);
-  if (url) unheeded.add(url.href);
+function resolveUrl(reference) {
+  return URL.parse(reference, realm.document?.baseURI ?? realm.location.href)?.href.split('#')[0] ?? '';
+}
+
+/** The driver counts the same way, which tells apart several fetches of one URL. @param {string} stage @param {string} url */
+function markOf(stage, url) {
+  const key = `${stage} ${url}`;
+  markCounts.set(key, (markCounts.get(key) ?? 0) + 1);
+  return `${key} ${markCounts.get(key)}`;
 }
 
 /** Chromium never finishes an uncacheable request whose body is not read. */
-function unheededUrls() {
-  for (const response of unreadResponses) {
+function unheededMarks() {
+  for (const response of unreadResponses.keys()) {
     if (response.bodyUsed || response.body?.locked !== false) unreadResponses.delete(response);
   }
-  return [...unheeded, ...[...unreadResponses].map((response) => response.url)];
+  return [...unheeded, ...unreadResponses.values()];
 }
 
 hook(realm, 'fetch', (native, self, args) => {
   const [resource, options] = args;
   const promise = invoke(native, self, args);
-  const writes = (options?.method ?? resource?.method ?? 'GET').toUpperCase() !== 'GET';
-  if (writes && (options?.keepalive ?? resource?.keepalive)) unheed(resource?.url ?? resource);
+  const url = typeof resource === 'string' ? resource : (resource?.url ?? resource?.href ?? '');
+  const mark = url.startsWith('data:') ? '' : markOf('request', resolveUrl(url));
+  const writes = `${options?.method ?? resource?.method ?? 'GET'}`.toUpperCase() !== 'GET';
+  if (writes && (options?.keepalive ?? resource?.keepalive)) unheeded.add(mark);
   const end = beginRequest();
   return whenSettled(promise, (response) => {
     end();
-    if (response) unreadResponses.add(response);
+    unheeded.delete(mark);
+    if (response && mark) unreadResponses.set(response, markOf('response', response.url));
   });
 });
 hook(Response.prototype, 'clone', (native, self) => {
@@ -133,6 +146,14 @@ trackPromises(Response.prototype, 'json text blob arrayBuffer bytes formData', B
 trackPromises(Blob.prototype, 'text arrayBuffer bytes');
 trackPromises(realm.WebAssembly, 'compile instantiate compileStreaming instantiateStreaming');
 trackPromises(realm, 'createImageBitmap');
+hook(realm.HTMLCanvasElement?.prototype, 'toBlob', (native, canvas, [callback, ...rest]) => {
+  const end = beginWork();
+  const deliver = (/** @type {Blob | null} */ blob) => {
+    end();
+    callback(blob);
+  };
+  return invoke(native, canvas, [deliver, ...rest]);
+});
 trackEvents(FileReader.prototype, 'readAsText readAsDataURL readAsArrayBuffer readAsBinaryString', 'loadend');
 
 onFirstUse(realm, 'indexedDB', () => {
@@ -149,6 +170,7 @@ onFirstUse(realm, 'caches', () => {
   trackPromises(Cache.prototype, 'match matchAll add addAll put keys delete');
 });
 onFirstUse(realm, 'cookieStore', () => trackPromises(realm.CookieStore.prototype, 'get getAll set delete'));
+onFirstUse(navigator, 'mediaDevices', () => trackPromises(MediaDevices.prototype, 'enumerateDevices'));
 onFirstUse(navigator, 'permissions', () => trackPromises(Permissions.prototype, 'query'));
 onFirstUse(navigator, 'userAgentData', () => trackPromises(realm.NavigatorUAData.prototype, 'getHighEntropyValues'));
 onFirstUse(navigator, 'storage', () => {
@@ -170,23 +192,29 @@ hook(realm.Scheduler.prototype, 'yield', countActivity);
 // A window's postMessage depends on who calls it, so there the arrival is counted instead.
 if (realm.document) listen(realm, 'message', () => clock.activity++);
 else hook(realm, 'postMessage', countActivity);
-hook(BroadcastChannel.prototype, 'postMessage', (native, self, args) => {
-  beginWork(30); // It travels through the browser process, and nothing says when it has arrived.
+/** These travel through the browser process, and nothing says when they have arrived. @type {Parameters<typeof hook>[2]} */
+function allowRoundTrip(native, self, args) {
+  beginWork(50);
   return countActivity(native, self, args);
-});
+}
+hook(BroadcastChannel.prototype, 'postMessage', allowRoundTrip);
+for (const name of ['back', 'forward', 'go']) hook(realm.History?.prototype, name, allowRoundTrip);
 
 /** Workers that have not failed. The driver waits until it has met as many. */
 let workers = 0;
 /** @type {WeakMap<Worker, () => void>} */
-const workerEndings = new OwnWeakMap();
-hookConstructor(realm, 'Worker', (worker) => {
+const workerEndings = new WeakMap();
+hookConstructor(realm, 'Worker', (worker, [url]) => {
   let counted = 1;
   workers++;
   const forget = () => {
     workers -= counted;
     counted = 0;
   };
-  listen(worker, 'error', forget);
+  listen(worker, 'error', ({ message }) => {
+    forget();
+    if (message === undefined) rejectedScripts.push(resolveUrl(url));
+  });
   workerEndings.set(worker, forget);
 });
 hook(realm.Worker?.prototype, 'terminate', (native, worker) => {
@@ -196,7 +224,7 @@ hook(realm.Worker?.prototype, 'terminate', (native, worker) => {
 
 // The driver cannot see into a shared worker, so its first answer is awaited in real time.
 hookConstructor(realm, 'SharedWorker', (worker, [url]) => {
-  unheed(url);
+  unheeded.add(resolveUrl(url));
   wipeable = false;
   const end = beginWork(2000);
   listen(worker.port, 'message', end);

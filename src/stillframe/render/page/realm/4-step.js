@@ -29,6 +29,7 @@ const surface = {
   facts: (_idle) => ({}),
 };
 
+const matchesMedia = realm.matchMedia?.bind(realm);
 let reportedActivity = -1;
 let reportedWorkers = 0;
 let calmSteps = 0;
@@ -37,7 +38,7 @@ let calmSteps = 0;
 async function drain(deadline) {
   for (;;) {
     const before = clock.activity;
-    const emptied = await new OwnPromise((resolve) => {
+    const emptied = await new Promise((resolve) => {
       const limit = realTimeout(resolve, larger(deadline - realNow(), 1) + STEP_MS);
       const end = () => {
         cancelRealTimeout(limit);
@@ -92,8 +93,9 @@ async function drive(orders) {
 
 /** @param {StepOrders} orders @returns {Promise<StepReport>} */
 async function step(orders) {
-  let done = false;
-  if (orders.idle) {
+  // Where a sandbox forbids scripts no task of ours would ever run, and the page has none.
+  let done = !!matchesMedia?.('(scripting: none)').matches;
+  if (orders.idle && !done) {
     clock.driven = true;
     try {
       done = await drive(orders);
@@ -107,7 +109,7 @@ async function step(orders) {
   unreported.clear();
   reportedWorkers = workers;
   reportedActivity = clock.activity;
-  return { done, activity: clock.activity, workers, unheeded: unheededUrls(), ...surface.facts(!!orders.idle) };
+  return { done, activity: clock.activity, workers, unheeded: unheededMarks(), ...surface.facts(!!orders.idle) };
 }
 
 /** Everything that the driver may call. @type {Record<string, Function>} */

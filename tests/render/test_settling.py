@@ -1,0 +1,87 @@
+"""Pages that a hurried clock, or the agent's presence, could get wrong. The corpus has the larger ones."""
+
+import asyncio
+
+import pytest
+from aiohttp import web
+
+from stillframe import Health
+from tests.support.site import PROSE
+
+POST = "fetch('/api', {method: 'POST'%s})"
+READ = ".then((r) => r.text()).then(show)"
+WEBP = "data:image/webp;base64,UklGRiIAAABXRUJQVlA4IBYAAAAwAQCdASoBAAEADsD+JaQAA3AAAAAA"
+WAIT_BY = "const start = {0}; (function again() {{ {0} - start > 1000 ? show('arrived') : setTimeout(again, 50) }})()"
+
+SCRIPTS = {
+    "query after a post that nobody reads": f"{POST % ''}.then(() => {POST % ''}){READ}",
+    "query sent as a beacon": POST % ", keepalive: true" + READ,
+    "slow answer to the sixth like request": (
+        f"(async () => {{ for (let n = 0; n < 5; n++) await (await fetch('/api')).text(); fetch('/api'){READ} }})()"
+    ),
+    "image format test": f"const i = new Image(); i.onload = () => i.width && show('arrived'); i.src = '{WEBP}'",
+    "image pixels": (
+        f"const i = new Image(); i.onload = () => createImageBitmap(i).then(() => show('arrived')); i.src = '{WEBP}'"
+    ),
+    "canvas to blob": "document.createElement('canvas').toBlob(() => show('arrived'))",
+    "devices": "navigator.mediaDevices.enumerateDevices().then(() => show('arrived'))",
+    "temporal": WAIT_BY.format("Temporal.Now.instant().epochMilliseconds"),
+    "timeline": WAIT_BY.format("document.timeline.currentTime"),
+    "first paint": "new PerformanceObserver(() => show('arrived')).observe({type: 'paint', buffered: true})",
+    "service worker": (
+        "navigator.serviceWorker.register('/sw.js')"
+        ".then((r) => { (r.installing ?? r.active).addEventListener('statechange', show); show('arrived') })"
+    ),
+    "stop": "show('arrived'); stop()",
+    "globals of its own": (
+        "const URL = '/api', scrollY = 'a'; var DOMRect = 1, innerHeight = 'b'; function Map() {} class Element {}"
+        "new IntersectionObserver(([e]) => e.isIntersecting && fetch(URL)" + READ + ").observe(document.body)"
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+async def test_the_content_arrives(renderer, site, name):
+    site.add("/api", "arrived", delay=0.3, headers={"Cache-Control": "no-store"})
+    snapshot = await renderer.render(site.page(PROSE, head="<link rel=canonical href=/>", script=SCRIPTS[name]))
+    assert (snapshot.health, "<p>arrived" in snapshot.html, snapshot.explanation.console_errors) == (
+        Health.COMPLETE,
+        True,
+        (),
+    )
+
+
+async def test_a_thin_page_waits_past_a_sockets_acknowledgement(renderer, site):
+    async def feed(request):
+        socket = web.WebSocketResponse()
+        await socket.prepare(request)
+        await socket.send_str("ack")
+        await asyncio.sleep(1.5)
+        await socket.send_str("arrived")
+        await socket.receive()
+        return socket
+
+    site.add("/feed", feed)
+    url = site.page(script="new WebSocket('/feed').onmessage = ({data}) => data === 'ack' || show(data)")
+    assert "<p>arrived" in (await renderer.render(url)).html
+
+
+async def test_a_document_whose_scripts_are_forbidden_is_captured(renderer, site):
+    snapshot = await renderer.render(site.page(PROSE, headers={"Content-Security-Policy": "sandbox"}))
+    assert (snapshot.health, PROSE in snapshot.html) == (Health.COMPLETE, True)
+
+
+@pytest.mark.parametrize(("seconds", "status"), [(0, 302), (2, 302), (30, 200)])
+async def test_a_meta_refresh_within_the_horizon_is_a_redirect(renderer, site, seconds, status):
+    url = site.page("Moved", head=f"<meta http-equiv=refresh content=\"{seconds}; URL='{site.page('New')}'\">")
+    assert (await renderer.render(url)).status == status
+
+
+async def test_a_redirect_by_the_last_timer_is_never_missed(renderer, site):
+    url = site.page(PROSE, script=f"setTimeout(() => location = '{site.page('New')}', 2000)")
+    assert {snapshot.status for snapshot in await asyncio.gather(*(renderer.render(url) for _ in range(20)))} == {302}
+
+
+async def test_a_page_that_only_draws_is_not_hurried_to_its_idle_logout(renderer, site):
+    url = site.page("<canvas></canvas>", script="let n = 0; setInterval(() => ++n > 15 && (location = '/login'), 1000)")
+    assert (await renderer.render(url)).status == 200
