@@ -10,7 +10,7 @@ import aiomqtt
 
 from stillframe.errors import ConfigError
 from stillframe.fleet.log import Outage
-from stillframe.net.client import _trusting
+from stillframe.net.client import tls_context
 from stillframe.urls import authority
 
 OnMessage = Callable[[str, bytes], None]
@@ -35,7 +35,7 @@ class MqttClient:
         self._id = client_id
         self._user = unquote(self._url.username or "") or user
         self._password = unquote(self._url.password or "") or password
-        self._tls: ssl.SSLContext | None = _trusting(ca_file) if self._url.scheme in _SECURE else None
+        self._tls: ssl.SSLContext | None = tls_context(ca_file) if self._url.scheme in _SECURE else None
         if self._tls:
             self._tls.set_alpn_protocols([])
         self._outage = Outage(f"The MQTT broker at {authority(self._host, self._port)}", "news of jobs may be late")

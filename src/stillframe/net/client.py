@@ -53,7 +53,7 @@ class Client:
 
     def __init__(self, dialler: Dialler, *, ca_file: str | None = None, decompress: bool = True) -> None:
         self.session = aiohttp.ClientSession(
-            connector=_Connector(dialler, _trusting(ca_file) if ca_file else None),
+            connector=_Connector(dialler, tls_context(ca_file) if ca_file else None),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(),
             auto_decompress=decompress,
@@ -152,7 +152,7 @@ def _http_url(reference: str, base: str) -> str | None:
     return url.partition("#")[0] if url and url.startswith(("http:", "https:")) else None
 
 
-def _trusting(ca_file: str | None) -> ssl.SSLContext:
+def tls_context(ca_file: str | None) -> ssl.SSLContext:
     context = ssl.create_default_context()
     context.set_alpn_protocols(["http/1.1"])
     if ca_file:
@@ -198,7 +198,7 @@ class _Connector(aiohttp.BaseConnector):
         host, port, traffic = req.url.raw_host or "", req.url.port or 0, _traffic(req)
         tls: dict[str, Any] = {}
         if traffic is Traffic.TLS:
-            self._context = self._context or _trusting(None)  # Reading the system's roots is slow, so only on demand.
+            self._context = self._context or tls_context(None)  # Reading the system's roots is slow, so only on demand.
             tls = {
                 "ssl": self._context,
                 "server_hostname": host.rstrip("."),
