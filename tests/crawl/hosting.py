@@ -37,6 +37,7 @@ async def visit(renderer, url, click):
         await page.navigate()
         await page.settle()
         seen["spinner"] = await page.evaluate("sawSpinner")
+        seen["covered"] = await page.evaluate("!!document.querySelector('#root + #root, #app + #app, [style*=hidden]')")
         seen["fetched"] = await page.evaluate(
             "performance.getEntriesByType('resource').filter(each => each.initiatorType == 'fetch').length"
         )

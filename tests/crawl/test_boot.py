@@ -15,7 +15,7 @@ def page(head="", body=""):
 
 
 def boot(original, snapshot, chunks=None, data=None):
-    return bootable(snapshot, authored(original.encode(), "text/html", "https://s.example/"), chunks or {}, data or {})
+    return bootable(snapshot, authored(original.encode(), "text/html", "https://s.example/"), chunks or {}, data)
 
 
 def test_injected_scripts_go_even_when_they_repeat_an_authored_one():

@@ -75,8 +75,8 @@ async def test_a_client_only_vue_build_is_rendered_and_boots_on_nginx(tmp_path, 
     assert "localhost" not in text
     assert set(seen.pop("scripts").values()) == {1}
     assert seen == {
-        "spinner": False, "fetched": 0, "same_document": True, "path": "/", "heading": "All birds", "tag_runs": 1,
-        "errors": (),
+        "spinner": False, "covered": False, "fetched": 0, "same_document": True, "path": "/", "heading": "All birds",
+        "tag_runs": 1, "errors": (),
     }  # fmt: skip
 
 

@@ -36,11 +36,14 @@ def build(tmp_path):
     )
 
 
-async def test_the_shop_is_complete_on_nginx_and_boots_there(tmp_path, renderer):
+@pytest.mark.parametrize("embed", [False, True])
+async def test_the_shop_is_complete_on_nginx_and_boots_there(tmp_path, renderer, embed):
     site = await asyncio.to_thread(built, "apps")
     cases = [case for case in json.loads((site / "cases.json").read_text()) if case["path"].startswith("/shop")]
     wanted = {case["path"] for case in cases[:7]}
-    result = await export(site / "shop", tmp_path / "www/shop", base="/shop", filter=wanted.__contains__)
+    result = await export(
+        site / "shop", tmp_path / "www/shop", base="/shop", filter=wanted.__contains__, embed_data=embed
+    )
     assert len(result.pages) == 7
     async with hosted(tmp_path, tmp_path / "www", "/shop") as origin, aiohttp.ClientSession() as client:
         for case in cases[:7]:
@@ -52,6 +55,7 @@ async def test_the_shop_is_complete_on_nginx_and_boots_there(tmp_path, renderer)
         seen = await visit(renderer, origin + cases[5]["path"], "nav a[href$=Garden]")
     assert (seen["same_document"], seen["heading"], seen["errors"]) == (True, "Garden: 40 products", ())
     assert set(seen["scripts"].values()) == {1}
+    assert (seen["spinner"], seen["covered"]) == (not embed, False)
 
 
 async def test_running_again_gives_the_same_also_in_place_and_after_a_new_build(build, out):

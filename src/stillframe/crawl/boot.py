@@ -61,7 +61,7 @@ def authored(body: bytes, content_type: str, url: str) -> Authored:
     return Authored([each for each in scripts if each.kind != _LINKED_DATA], preloads, frozenset(filter(None, loaded)))
 
 
-def bootable(snapshot: str, original: Authored, chunks: Mapping[str, bool], data: Mapping[str, Data]) -> str:
+def bootable(snapshot: str, original: Authored, chunks: Mapping[str, bool], data: Mapping[str, Data] | None) -> str:
     """`chunks` are the scripts to preload, each with whether it was fetched with CORS, as a module is.
 
     Authored scripts keep their order: one that the page removed or moved goes in ahead of the next that it left.
@@ -69,7 +69,7 @@ def bootable(snapshot: str, original: Authored, chunks: Mapping[str, bool], data
     waiting = list(original.scripts)
     identities = {script.identity for script in waiting}
     classic: set[str] = set()
-    replay = _replay(data) if data else ""
+    replay = "" if data is None else _replay(data)
     pieces, position, head_end = [], 0, 0
     for token in _tokens(snapshot):
         kept, name, due = token["whole"], token["raw"] or token["tag"], 0
@@ -148,5 +148,6 @@ def _replay(data: Mapping[str, Data]) -> str:
 
 @cache
 def _replay_source() -> str:
-    lines = (files("stillframe.crawl") / "page" / "replay.js").read_text().splitlines()
+    folder = files("stillframe.crawl") / "page"
+    lines = "".join((folder / name).read_text() for name in ("replay.js", "cover.js")).splitlines()
     return "\n".join(line for line in map(str.strip, lines) if line and not line.startswith(("//", "/*", "*")))

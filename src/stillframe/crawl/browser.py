@@ -84,7 +84,8 @@ class BrowserTransport(Transport):
         original = authored(document.body, content_type, request.url)
         route = route_of(request.url[len(self.site.origin) :])
         chunks = self._chunks(snapshot, original.loaded, route)
-        body = bootable(snapshot.html, original, chunks, self._within_limit(data, route)).encode()
+        embedded = self._within_limit(data, route) if self._options.embed_data else None
+        body = bootable(snapshot.html, original, chunks, embedded).encode()
         if (hidden := self._hidden(body)) != body:
             self._note("origin", route)
         return Reply(snapshot.status, headers, hidden + MARK)

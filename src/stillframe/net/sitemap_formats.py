@@ -102,9 +102,11 @@ class SitemapFile:
             text = text.strip().replace(_STAND_IN, "&")
             if relative and text.startswith("/"):
                 text = absolute(text, self._url) or ""
-            with contextlib.suppress(InvalidUrl):
+            try:
                 if "\ufffd" not in text:
                     entries.append(Entry(page_url(text), timestamp(date) if 0 < len(date) < 200 else None))
+            except InvalidUrl:
+                pass
         self.invalid += len(found) - len(entries)
         return entries
 
@@ -119,12 +121,14 @@ def sitemaps_in_robots(text: str, url: str) -> list[str]:
 def timestamp(text: str) -> float | None:
     """Any W3C date, and the dates of feeds, as seconds since the epoch."""
     text = text.strip()
-    if re.fullmatch(r"\d{4}(-\d\d)?", text):
+    if len(text) in (4, 7):  # A year, or a month.
         text = f"{text}-01-01"[:10]
     for parse in (datetime.fromisoformat, parsedate_to_datetime):
-        with contextlib.suppress(ValueError, OverflowError):
+        try:
             moment = parse(text.upper())
             return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+        except (ValueError, OverflowError):
+            continue
     return None
 
 
