@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable
 from typing import Any, cast
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from stillframe.service.replies import Headers, Reply
@@ -31,6 +32,7 @@ class Connection(HttpToolsProtocol):
         self._head_bytes = 0
         self._past_the_target = False
         self._active = False
+        self._plain_head = b""
         self._watchdog: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -49,7 +51,7 @@ class Connection(HttpToolsProtocol):
                 # Some crawlers send a path as raw UTF-8, and nginx passes that on. The parser takes only ASCII.
                 line, end, rest = data.partition(b"\n")
                 data = _RAW_BYTE.sub(lambda byte: b"%%%02X" % byte[0][0], line) + end + rest
-        super().data_received(data)
+        self._feed(data)
         self._past_the_target = self._head_bytes > 0 and (self._past_the_target or b"\n" in data)
         if self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
             self.send_400_response(f"A request's head may have at most {MAX_HEAD_BYTES >> 10} kB.")
@@ -64,9 +66,18 @@ class Connection(HttpToolsProtocol):
             self.transport.write(b"".join((STATUS_LINE[reply.status], lines, b"\r\n\r\n", reply.body)))
             if last:
                 self.transport.close()
+        elif self._declines_an_upgrade():
+            lines = b"\r\n".join(_pair(header) for header in self.headers if header[0] != b"upgrade")
+            self._plain_head = b"%s %s HTTP/%s\r\n%s\r\n\r\n" % (
+                self.parser.get_method(),
+                self.url,
+                version.encode(),
+                lines,
+            )
         else:
             cast(dict[str, Any], self.scope)[TARGET] = self.url
             super().on_headers_complete()
+            self.headers = self.headers.copy()  # Trailers are added to this list, and must not pass for headers.
 
     def on_body(self, body: bytes) -> None:
         if self.cycle is not None:
@@ -74,8 +85,31 @@ class Connection(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         self._in_head = True
-        if self.cycle is not None:
+        if self.cycle is not None and not self._plain_head:
             super().on_message_complete()
+
+    def _feed(self, data: bytes) -> None:
+        """The parser skips the body of a request that offers an upgrade, so one that is declined is read again."""
+        self._unset_keepalive_if_required()
+        while True:
+            try:
+                self.parser.feed_data(data)
+            except httptools.HttpParserError:
+                self.send_400_response("Invalid HTTP request received.")
+            except httptools.HttpParserUpgrade as upgrade:
+                if self._plain_head:
+                    data, self._plain_head = self._plain_head + data[upgrade.args[0] :], b""
+                    self.parser = httptools.HttpRequestParser(self)
+                    self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
+                    continue
+                if self._should_upgrade():
+                    self.handle_websocket_upgrade()
+            return
+
+    def _declines_an_upgrade(self) -> bool:
+        """Java's HTTP client and `curl --http2` offer `h2c` with ordinary requests."""
+        parser = self.parser
+        return parser.should_upgrade() and parser.get_method() != b"CONNECT" and not self._should_upgrade()
 
     def _may_cut_short(self) -> bool:
         """No earlier reply is outstanding, the client is reading, and the connection stays HTTP."""
