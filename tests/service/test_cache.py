@@ -260,3 +260,41 @@ async def test_a_forced_render_that_finds_new_bundles_turns_the_other_pages_stal
     assert (forced.cache, "release 2" in forced.text) == ("hit", True)
     assert (other.cache, "release 1" in other.text) == ("stale", True)
     assert "release 2" in (await until(service, about, lambda reply: reply.cache == "hit")).text
+
+
+async def test_the_forwarded_language_reaches_the_app_and_its_api(service, site):
+    async def language(request):
+        return web.Response(text=request.headers["Accept-Language"])
+
+    site.add("/language", language)
+    script = "fetch('/language').then(reply => reply.text()).then(text => show(`${navigator.language} ${text}`))"
+    url = site.page(PROSE, script=script)
+
+    for asked, shown in (("de-CH,de;q=0.9", "de-CH de-CH"), ("zh-Hant-TW", "zh-Hant-TW zh"), ("*", "en-US en-US")):
+        assert f"<p>{shown}" in (await service.get(url, headers={"Accept-Language": asked})).text
+
+
+async def test_a_blank_first_render_is_kept_only_as_long_as_a_failure(service, site):
+    url = site.page(script="throw new Error('the app did not start')")
+
+    assert (await service.get(url)).status == 200
+
+    [page] = (await service.control("GET", f"/api/cache?url={url}")).json()["pages"]
+    assert round(page["keep_until"] - page["rendered_at"]) == 60
+
+
+async def test_a_status_that_http_does_not_have_is_a_failure(service, site):
+    url = site.page(PROSE, status=999)
+
+    for _ in range(2):
+        reply = await service.get(url)
+        assert (reply.status, reply.headers["x-stillframe-error"]) == (504, "origin-status")
+        assert "answered 999" in reply.text
+
+
+async def test_a_205_says_that_it_has_no_body(service, site):
+    url = site.page(PROSE, head='<meta name="prerender-status-code" content="205">')
+
+    for _ in range(2):
+        reply = await service.get(url)
+        assert (reply.status, reply.headers["content-length"], reply.raw) == (205, "0", b"")

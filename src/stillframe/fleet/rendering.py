@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 from typing import Any
 
 import msgspec
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _INLINE_BYTES = 64 * 1024
 """A smaller page is compressed in less time than a thread takes to answer."""
+_FIRST_LANGUAGE = re.compile(r"[a-z]{2,3}(?:-[a-z]{4})?(?:-[a-z]{2}|-[0-9]{3})?(?![a-z0-9])", re.IGNORECASE | re.ASCII)
 
 
 async def render(
@@ -62,7 +64,10 @@ async def render(
 def _settings(request: RenderRequest, config: Config, budget_ms: int) -> dict[str, Any]:
     viewport = _given(width=request.width, height=request.height)
     device = _given(viewport=viewport, user_agent=request.user_agent)
+    # Extra headers go with the document alone, but an app learns the language from `navigator` or from its API.
+    language = _FIRST_LANGUAGE.match(dict(request.headers).get("accept-language", ""))
     return _given(
+        locale=language and language[0],
         devices={request.device or config.default_device: device} if device else None,
         navigation=_given(follow_redirects=request.follow_redirects, render_budget_ms=budget_ms or None),
         post_process={"base": True} if request.base else None,

@@ -9,7 +9,7 @@ from zlib_ng import zlib_ng
 from stillframe.errors import LaunchError, Overloaded, Refused, RenderError, StillframeError, UsageError
 from stillframe.render.snapshot import Health, Snapshot
 from stillframe.store.records import MAX_BODY_BYTES, MAX_NOTE_BYTES
-from stillframe.urls import MAX_URL_LENGTH
+from stillframe.urls import MAX_URL_LENGTH, redacted
 
 MAX_HEADER_CHARS = 24_000
 """Of all a page's headers together. Its meta tags could declare any number."""
@@ -62,6 +62,9 @@ def result_of(snapshot: Snapshot, packed: bytes | None = None) -> Result:
     """CPU-heavy for a large page. `packed` is its body as gzip, if that is at hand."""
     if snapshot.health is Health.UNFINISHED:
         return Failed(code="unfinished", message=snapshot.problem()[:_MAX_MESSAGE])
+    if not 200 <= snapshot.status < 600:
+        message = f"{redacted(snapshot.url)} answered {snapshot.status}, which is not an HTTP status"
+        return Failed(code="origin-status", message=message)
     body = snapshot.body
     packed = packed or compress(body)
     if len(packed) > MAX_BODY_BYTES:

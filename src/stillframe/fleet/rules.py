@@ -113,7 +113,8 @@ def for_a_schedule(settings: CacheSettings, repeat_s: float | None) -> CacheSett
 def lifetime(result: Rendered, settings: CacheSettings) -> tuple[float, float]:
     """For how many seconds a page is fresh, and for how many it is kept."""
     status = result.status
-    if _is_an_error(status) or (status >= 300 and result.health is Health.DEGRADED):
+    # An app that throws while it starts leaves a blank page, and no other sign that it is broken.
+    if is_an_error(status) or (result.health is Health.DEGRADED if status >= 300 else result.blank):
         return settings.failure_s, settings.failure_s
     ttl_s = min(settings.ttl_s, _origin_ttl_s(result.cache_control) or settings.ttl_s)
     if status < 300 or status in _PERMANENT_REDIRECTS:
@@ -125,7 +126,7 @@ def lifetime(result: Rendered, settings: CacheSettings) -> tuple[float, float]:
 def replaces(new: Page, old: Page) -> bool:
     if new.rendered_at >= old.keep_until or old.status >= 400 or _is_blank(old):
         return True
-    if _is_an_error(new.status) or _is_blank(new):
+    if is_an_error(new.status) or _is_blank(new):
         return False
     if new.health == Health.COMPLETE:
         return True
@@ -143,7 +144,7 @@ def retry_after_s(header: str, now: float) -> float:
     return min(max(seconds, 0), _MAX_RETRY_AFTER_S)
 
 
-def _is_an_error(status: int) -> bool:
+def is_an_error(status: int) -> bool:
     """It says nothing about what belongs at the URL."""
     return status >= 400 and status not in _GONE
 
@@ -159,7 +160,7 @@ def _origin_ttl_s(cache_control: str) -> float:
 
 
 def _shortcoming(result: Rendered, url: str) -> tuple[str, str]:
-    if _is_an_error(result.status):
+    if is_an_error(result.status):
         return "origin-status", f"{url} answered {result.status}"
     if result.health is Health.DEGRADED:
         return "degraded", result.problem or f"{url} is degraded"

@@ -25,7 +25,7 @@ _ALWAYS = [(SNAPSHOT_MARKER.encode(), b"1"), (b"cache-control", b"private, no-ca
 _DERIVED_BYTES = 64 << 20
 _INLINE_INFLATE_BYTES = 1 << 20
 _CONVERSIONS = 2
-_NO_BODY = (204, 205, 304)
+_NO_BODY = (204, 304)
 _NAME = re.compile(r"[a-z0-9-]+")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]+")
 _QUALITY = re.compile(rb";\s*q\s*=\s*([01](?:\.\d*)?)")
@@ -100,6 +100,8 @@ class Replies:
             return Reply(304, headers, b"", state)
         if status in _NO_BODY:
             return Reply(status, headers, b"", state)
+        if status == 205:  # It has no body either, but a client must be told so.
+            body, gzip = b"", False
         headers += (own[1], (b"content-length", b"%d" % len(body)))
         if gzip:
             headers.append((b"content-encoding", b"gzip"))
