@@ -19,6 +19,8 @@ def command(
     mqtt_url: str | None = None,
     queue_port: int | None = None,
     content_encoding: Encoding | None = None,
+    metrics_port: int | None = None,
+    metrics_host: str | None = None,
     config: ConfigFile = None,
 ) -> None:
     """Render jobs from a Stillframe server, or from Harper's plugin or template.
@@ -47,6 +49,10 @@ def command(
         The port of a server that is named without one. The default is HDB_HTTP_PORT, or 9926.
     content_encoding
         Of the HTML that goes to Harper's plugin.
+    metrics_port
+        Serve Prometheus metrics here, to callers with the password as a Bearer token.
+    metrics_host
+        The address of that port. The default is 127.0.0.1.
     """
     settings = effective_config(
         config,
@@ -58,6 +64,7 @@ def command(
         protocol=protocol,
         queue_port=queue_port,
         content_encoding=content_encoding,
+        monitoring={"worker_port": metrics_port, "worker_host": metrics_host},
         harper={"worker_id": worker_id, "user": user, "mqtt_origin": mqtt_url},
     )
     import uvloop

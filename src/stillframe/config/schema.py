@@ -7,6 +7,7 @@ from msgspec import Meta, field
 from stillframe.config.audit import AuditSettings
 from stillframe.config.base import Count, Positive, Secret, Section, Text
 from stillframe.config.fleet import BackoffSettings, Encoding, HarperSettings, MqttSettings, Protocol, Rate
+from stillframe.config.monitoring import MonitoringSettings
 from stillframe.config.proxy import ProxySettings
 from stillframe.config.service import CacheSettings, LogSettings, Port, Processes, TlsSettings
 from stillframe.config.store import StoreSettings
@@ -216,6 +217,7 @@ class Config(Section, frozen=True, kw_only=True):
     lease_ms: Annotated[int, Meta(ge=500, le=3_600_000)] = 5_000
     drain_ms: Count = 25_000
     log: LogSettings = LogSettings()
+    monitoring: MonitoringSettings = MonitoringSettings()
     mqtt: MqttSettings = MqttSettings()
     servers: tuple[Text, ...] = ()
     protocol: Protocol = "auto"

@@ -92,6 +92,7 @@ class Log:
         self._dropped = 0
         self._handler = _Handler(self.note)
         self.add = self._lines.append
+        self.render_watchers: list[Callable[[RenderLine], None]] = []
 
     async def __aenter__(self) -> Self:
         self._writer = threading.Thread(target=self._write, name="log", daemon=True)
@@ -107,6 +108,11 @@ class Log:
         self._flush()
         self._batches.put(None)
         await asyncio.to_thread(self._writer.join, _CLOSE_S)
+
+    def add_render(self, line: RenderLine) -> None:
+        self.add(line)
+        for watcher in self.render_watchers:
+            watcher(line)
 
     def direct_handler(self) -> logging.Handler:
         """Writes each line at once, for where there is no event loop."""
@@ -176,6 +182,8 @@ class Log:
                 text += f": {line.problem}" if line.problem else ""
             case Note():
                 text = line.msg if line.level == "info" else f"{self._coloured(line.level, 31)}: {line.msg}"
+        if isinstance(line, RequestLine | RenderLine) and line.id:
+            text += f" {self._coloured(f'[{line.id}]', 2)}"
         return f"{line.time.astimezone():%H:%M:%S} {text}\n"
 
     def _figures(self, line: RequestLine | RenderLine, label: str) -> str:

@@ -164,7 +164,7 @@ def report(log: Log, job: Job, payload: Payload, done: Done, duration_ns: int) -
         size, health, error, problem = 0, "unfinished", result.code, result.message
     else:
         size, health, error, problem = len(result.body), result.health.value, None, result.problem
-    log.add(
+    log.add_render(
         RenderLine(
             datetime.now(UTC),
             id=payload.request_id,

@@ -12,7 +12,7 @@ import msgspec
 from starlette.types import Receive, Scope, Send
 
 from stillframe import store
-from stillframe.errors import StillframeError, StoreError, UsageError
+from stillframe.errors import Refused, StillframeError, StoreError, UsageError
 from stillframe.fleet.keys import RenderRequest, key_url, url_to_render, variant_of
 from stillframe.fleet.results import Failed, failed
 from stillframe.render.devices import device_for, named_device
@@ -56,6 +56,7 @@ class SnapshotApp:
         self._core = core
         self._config = core.config
         self._requests = requests
+        self._recorder = core.recorder
         self._replies = Replies(core.config, core.store.now)
         self._forwarded = sorted({name.lower().encode() for name in core.config.cache.headers})
         # A crawler's requests repeat targets, user agents and options, so what follows from each is worked out once.
@@ -83,6 +84,7 @@ class SnapshotApp:
             replies.as_rendertron(reply, answer)
         elif ask.harper:
             replies.as_harper(reply)
+        self._recorder.served(key, agent, answer, reply.status)
         self._requests.replied(request_id, "GET", path, agent, reply, started)
         return reply
 
@@ -98,7 +100,7 @@ class SnapshotApp:
             else:
                 reply = await self._answer(method, target.decode(), asked, receive, request_id)
         except Exception as error:
-            reply = _reply_to(error)
+            reply = self._reply_to(error, asked)
         if method == "HEAD":
             reply = reply._replace(body=b"")
         path = planned[1] if planned else self._core.log.scrubbed(target.decode())
@@ -113,8 +115,14 @@ class SnapshotApp:
             plan = self._plan(Ask(RenderRequest(url=url)), *self._wishes(asked, asked.get(b"user-agent", b"")))
             reply = await self._snapshot(plan, asked, self._requests.current_id())
         except Exception as error:
-            reply = _reply_to(error)
+            reply = self._reply_to(error, asked)
         return reply.status, reply.headers, reply.body
+
+    def _reply_to(self, error: Exception, asked: Mapping[bytes, bytes]) -> Reply:
+        failure = failure_of(error)
+        if isinstance(error, Refused):  # Other faults may be those of a request for anything, such as an icon.
+            self._recorder.refused("", asked.get(b"user-agent", b""), failure)
+        return replies.of_failure(failure)
 
     def _planned_get(self, target: bytes, asked: Mapping[bytes, bytes], agent: bytes) -> tuple[_Plan, str] | None:
         """The plan and the path to log, for an ordinary request for a shared page. Any other takes the long way."""
@@ -159,6 +167,8 @@ class SnapshotApp:
         body = json_object(await read_body(receive, asked)) if takes_json else {}
         call, agent = read_call(method, target, body, self._config), asked.get(b"user-agent", b"")
         if denial := self._denial(call, target, body, asked):
+            if isinstance(call, Ask):
+                self._recorder.refused("", agent, denial)
             return replies.of_failure(denial)
         manager = self._core.manager
         match call:
@@ -197,9 +207,12 @@ class SnapshotApp:
             answer = await cache.get(
                 key, request, request_id, float(wait[1]) if wait else harper.WAIT_S if ask.harper else None
             )
+        agent = asked.get(b"user-agent", b"")
         if isinstance(answer, Failed):
+            self._recorder.refused(key, agent, answer)
             return replies.of_failure(answer, harper.RETRY_AFTER_S) if ask.harper else replies.of_failure(answer)
         reply = await self._replies.make(answer, asked, markdown=ask.markdown)
+        self._recorder.served(key, agent, answer, reply.status)
         return (
             replies.as_rendertron(reply, answer)
             if ask.rendertron
@@ -228,10 +241,6 @@ def failure_of(error: Exception) -> Failed:
             return failed(error)
     log.error("A request failed unexpectedly", exc_info=error)
     return Failed(status=500, code="internal", message="the service failed unexpectedly; the log says why")
-
-
-def _reply_to(error: Exception) -> Reply:
-    return replies.of_failure(failure_of(error))
 
 
 def _is_a_loop(asked: Mapping[bytes, bytes], agent: bytes) -> bool:

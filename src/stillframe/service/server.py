@@ -20,6 +20,7 @@ from starlette.types import ASGIApp
 
 from stillframe.config import Config, merge_config
 from stillframe.fleet.log import Log
+from stillframe.fleet.metrics import Metrics
 from stillframe.net.policy import Policy
 from stillframe.service.access import TOKEN_FILE, admin_token
 from stillframe.service.app import SnapshotApp
@@ -49,6 +50,7 @@ class _Process(NamedTuple):
     ports: _Ports
     tls: ssl.SSLContext | None
     light: BrowserLight | None
+    metrics: Metrics
     first: bool
     lifeline: int | None
 
@@ -95,6 +97,7 @@ def serve(config: Config) -> int:
     control = listen(config.control_host, config.control_port, "--control-port", config.workers)
     ports = list(map(_Ports, snapshots, control))
     light = None if config.concurrency == 0 else BrowserLight()
+    metrics = Metrics(config.workers)
 
     def close(keep: int | None = None) -> None:
         for sock in (sock for index, pair in enumerate(ports) if index != keep for sock in pair):
@@ -102,8 +105,9 @@ def serve(config: Config) -> int:
 
     def run(index: int, lifeline: int | None) -> None:
         close(keep=index)
+        metrics.use_row(index)
         greeting = [] if index else _greeting(config, ports[0], tls is not None, token_given)
-        uvloop.run(_run(config, _Process(ports[index], tls, light, index == 0, lifeline), greeting))
+        uvloop.run(_run(config, _Process(ports[index], tls, light, metrics, index == 0, lifeline), greeting))
 
     if config.workers > 1:
         return supervise(config.workers, run, close)
@@ -112,10 +116,10 @@ def serve(config: Config) -> int:
 
 
 async def _run(config: Config, process: _Process, greeting: list[str]) -> None:
-    ports, tls, light, first, lifeline = process
+    ports, tls, light, metrics, first, lifeline = process
     claims, announces = first and light is not None, first and (config.mqtt.url or config.mqtt.port is not None)
     stop, hurry = _stop_events(lifeline)
-    async with Log(config) as lines, open_core(config, lines, light, claims=claims) as core:
+    async with Log(config) as lines, open_core(config, lines, light, metrics, claims=claims) as core:
         requests = RequestLog(lines, enabled=config.log.requests)
         async with (
             _front(core, requests, tls) as front,
@@ -213,7 +217,7 @@ def _greeting(config: Config, ports: _Ports, secure: bool, token_given: bool) ->
     return [
         f"Serving {config.origin} at {snapshots}" if config.origin else f"Snapshots are at {snapshots}/<url>",
         f"Allowed pages: {', '.join(config.allow) or 'those on any public host'}",
-        f"Control is at {control}, with the admin token in {token}",
+        f"The dashboard and the API are at {control}; the password, with any user name, is the admin token in {token}",
     ]
 
 

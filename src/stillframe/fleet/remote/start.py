@@ -13,6 +13,7 @@ from typing import Any, Self
 from stillframe.config import Config, Settings, load_config, merge_config
 from stillframe.errors import ConfigError
 from stillframe.fleet.log import Log
+from stillframe.fleet.remote.scrapes import serving_metrics
 from stillframe.fleet.remote.source import RemoteSource
 from stillframe.fleet.worker import Worker
 from stillframe.render.renderer import CustomRenderer, Renderer
@@ -94,6 +95,8 @@ async def start_worker(
         lines = await stack.enter_async_context(Log(whole))
         stack.push_async_callback((source := RemoteSource(whole)).close)
         engine = await stack.enter_async_context(Renderer(whole, trust_urls=False))
+        if whole.monitoring.worker_port is not None:
+            await stack.enter_async_context(serving_metrics(engine, lines, source.outage))
         await engine.start()
         await source.connect()
         worker = Worker(engine, source, lines, renderer)
