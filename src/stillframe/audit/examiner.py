@@ -5,6 +5,7 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Awaitable, Iterable, Sequence
 from typing import TypeVar
+from urllib.parse import quote
 
 from stillframe.audit import states
 from stillframe.audit.evidence import Evidence, Fault
@@ -203,6 +204,11 @@ def _limits_of(evidence: Evidence) -> Iterable[str]:
     steady = sum(len(key.value) for key in text if key in evidence.steady)
     if not evidence.endless and steady < sum(len(key.value) for key in text) / 2:
         yield "Most of the text differs from one visit or moment to the next, so only the rest was compared."
+    elif not evidence.endless:
+        sometimes = [visit.filled - evidence.restless for visit in evidence.visits]
+        lacking = {slot for slot in set.union(*sometimes) - set.intersection(*sometimes) if slot[0] == "text"}
+        if any(not any(served.crowd[slot] for served in evidence.served) for slot in lacking):
+            yield "Bots lack text that only some visits got. If it comes late, a longer `audit.watch_ms` will tell."
 
 
 def _secrets(config: Config, token: str | None) -> list[str]:
@@ -213,7 +219,7 @@ def _secrets(config: Config, token: str | None) -> list[str]:
         *config.extra_headers.values(),
         *(each.value for each in config.cookies),
     ]
-    return [value for value in values if len(value) >= 6]
+    return [spelling for value in values if len(value) >= 6 for spelling in (value, quote(value, safe=""))]
 
 
 def _quotable(text: str, secrets: Iterable[str]) -> str:

@@ -22,8 +22,8 @@ def _placeholders(evidence: Evidence) -> Iterator[Fault]:
 
 def _overlays(evidence: Evidence) -> Iterator[Fault]:
     for key, also_live in _lasting(evidence, "overlay", lambda mark: True):
-        # People can close a wall that is fixed to the screen, and bots cannot. Stacked slides are just layout.
-        if not also_live or evidence.served[0].marks[key].state == "fixed":
+        # People can close a wall that is fixed to the screen, and bots cannot. Slides and shells are just layout.
+        if not also_live or evidence.served[0].marks[key].state == "wall":
             yield Fault("overlay", key)
 
 

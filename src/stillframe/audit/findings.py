@@ -40,7 +40,7 @@ def findings_of(faults: Iterable[Fault], live: Survey, served: Survey) -> list[F
 def _example(key: Key, served: Survey) -> str:
     if key.kind in ("title", "description", "canonical") and (instead := served.all(key.kind)):
         return f"{key.value} (bots get: {instead[0]})"
-    return f"SVG {key.value}" if key.kind == "shape" else key.value
+    return {"shape": "The SVG ", "overlay": "The element "}.get(key.kind, "") + key.value
 
 
 def _boxes(keys: list[Key], survey: Survey) -> list[Box]:

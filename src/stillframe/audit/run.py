@@ -104,7 +104,8 @@ class _Run:
 
     async def verify(self, examined: list[tuple[PageAudit, list[Change]]]) -> Suggestion | None:
         """Audits every page in the suggestion's scope anew, those that were fine too."""
-        config, config_for = self._tools.config, self._tools.engine.config_for
+        config = self._tools.config
+        config_for = Overrides(config).config_for
         overrides = overrides_for((page.url, config_for(page.url), cure) for page, cure in examined if cure)
         if not overrides:
             return None

@@ -26,7 +26,8 @@ _NOT_FOUND = re.compile(
     r"(error )?404( error)?|((error )?404 )?(the |this |that )?(\w+ )?(you (are|were) looking for |you requested )?"
     r"((was |is )?not found|(could ?n.?t|could not|can.?t|cannot) be found|does ?n.?t exist|does not exist"
     r"|no longer exists|(is )?no longer available)|we (could ?n.?t|could not|can.?t|cannot) find (that|the|this) .*"
-    r"|(seite )?nicht gefunden|page (introuvable|non trouvée)|página n(o|ão) encontrada|pagina (non trovata|niet gevonden)",
+    r"|(seite )?nicht gefunden|page (introuvable|non trouvée)|página n(o|ão) encontrada"
+    r"|pagina (non trovata|niet gevonden)",
     re.IGNORECASE,
 )
 _MEANINGFUL = frozenset({

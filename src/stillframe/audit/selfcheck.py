@@ -21,6 +21,8 @@ _SQUARE = '<svg xmlns="http://www.w3.org/2000/svg" width="80" height="80"><path 
 _STAR = '<svg width="24" height="24"><path d="M12 2l3 7h7l-6 5 2 8-6-4-6 4 2-8-6-5h7z"/></svg>'
 _PRODUCT = json.dumps({"@context": "https://schema.org", "@type": "Product", "name": "Spade"})
 _VEIL = '<div id="veil" style="position: fixed; inset: 0; background: #000c"></div>'
+_SOME_OF_EACH = f"{_STAR}<img src=/a.svg><a href=/b>More</a>"
+_CLOSED = f"<p id=host></p><script>host.attachShadow({{mode: 'closed'}}).innerHTML = `Rated {_STAR}`</script>"
 _SLIDES = "<div><p class=slide {}>Spring sale</p><p class=slide {}>New tools</p></div>"
 
 
@@ -46,7 +48,7 @@ def _in_head(markup: str) -> str:
 
 
 CASES = (
-    Case("a faithful snapshot", "", f"{_STAR}<img src=/a.svg><a href=/b>More</a>", f"{_STAR}<img src=/a.svg><a href=/b>More</a>"),
+    Case("a faithful snapshot", "", _SOME_OF_EACH, _SOME_OF_EACH),
     Case("missing text", "missing-text", "<p>Sharp and light</p>", ""),
     Case("a missing heading", "missing-heading", "<h2>Reviews</h2>", "<div>Reviews</div>"),
     Case("a missing link", "missing-link", "<a href=/rakes>Rakes</a>", "<a>Rakes</a>"),
@@ -79,12 +81,14 @@ CASES = (
         """<p id=clock></p><p id=banner></p><ul id=picks></ul><script>
         const words = ['Rake', 'Hoe', 'Trowel', 'Shears', 'Gloves'];
         let turn = 0;
-        setInterval(() => { clock.textContent = new Date().toISOString(); banner.textContent = words[turn++ % 5] }, 350);
+        setInterval(() => clock.textContent = new Date().toISOString(), 100);
+        setInterval(() => banner.textContent = words[turn++ % 5], 350);
         picks.innerHTML = `<li>${words[Math.floor(Math.random() * 5)]} of the day`;
         </script>""",
         None,
     ),
-    Case("closed shadow roots", "", f"<p id=host></p><script>host.attachShadow({{mode: 'closed'}}).innerHTML = `Rated {_STAR}`</script>", None),
+    Case("closed shadow roots", "", _CLOSED, None),
+    Case("text lost from a closed shadow root", "missing-text", _CLOSED, "<p id=host></p>"),
 )  # fmt: skip
 
 

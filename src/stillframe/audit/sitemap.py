@@ -3,7 +3,7 @@
 import bisect
 import hashlib
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from itertools import zip_longest
 from urllib.parse import urlsplit
 
@@ -18,6 +18,7 @@ from stillframe.urls import host_and_port, redacted
 MOST_SAMPLED = 100
 
 _MOST_TYPES = 10_000
+_MOST_NARROW_TYPES = 8
 _LANGUAGE = re.compile(r"[a-z]{2}([-_][A-Za-z]{2})?")
 
 
@@ -28,17 +29,42 @@ def section_of(url: str) -> str | None:
     return f"/{'/'.join(folders[:depth])}/" if len(folders) >= depth else None
 
 
-def page_type(url: str) -> str:
-    """Such as `/product/*`: the section and the depth."""
+def page_types(url: str) -> tuple[str, str]:
+    """A broad type and a narrow one, such as `/shop/*/*` and `/shop/product/*`."""
     section = section_of(url) or "/"
-    below = urlsplit(url).path.removeprefix(section).strip("/")
-    return re.sub(r"\d+", "0", section) + re.sub(r"[^/]+", "*", below)
+    below = [part for part in urlsplit(url).path.removeprefix(section).split("/") if part]
+    broad = ["*"] * len(below)
+    narrow = [below[0], *broad[1:]] if len(below) > 1 and below[0].isalpha() else broad
+    section = re.sub(r"\d+", "0", section)
+    return section + "/".join(broad), section + "/".join(narrow)
+
+
+class _Pile:
+    """Keeps the URLs with the lowest hashes: a spread that is the same each time, in any order."""
+
+    def __init__(self, size: int) -> None:
+        self.count = 0
+        self.kept: list[tuple[bytes, str]] = []
+        self.narrower: dict[str, _Pile] = {}
+        self._size = size
+
+    def add(self, url: str, narrow: str | None = None) -> None:
+        self.count += 1
+        if (ticket := (hashlib.blake2s(url.encode(), digest_size=8).digest(), url)) not in self.kept:
+            bisect.insort(self.kept, ticket)
+            del self.kept[self._size :]
+        if narrow and len(self.narrower) <= _MOST_NARROW_TYPES:
+            self.narrower.setdefault(narrow, _Pile(self._size)).add(url)
+
+    def types(self) -> list["_Pile"]:
+        """A few different names in a folder are kinds of page. Many are the names of things."""
+        return list(self.narrower.values()) if len(self.narrower) <= _MOST_NARROW_TYPES else [self]
 
 
 async def sample(
     client: Client, url: str, per_type: int, config: Config, policy: Policy
 ) -> tuple[list[str], list[str]]:
-    """The pages, of the commonest types first, and notes. The choice is spread by hash, so it is the same each time.
+    """The pages, of the commonest types first, and notes.
 
     A sitemap is somebody's text, so it may name only its own host and those that `policy` names.
     """
@@ -46,8 +72,7 @@ async def sample(
         raise UsageError("--per-type must be at least 1")
     own_host, own_port = host_and_port(url)
     reading = read_sitemap(client, url, headers=site_headers(config))
-    chosen: defaultdict[str, list[tuple[bytes, str]]] = defaultdict(list)
-    counts: Counter[str] = Counter()
+    piles: defaultdict[str, _Pile] = defaultdict(lambda: _Pile(per_type))
     foreign = 0
     async for batch in reading:
         for entry in batch:
@@ -55,17 +80,17 @@ async def sample(
             same_host = host.removeprefix("www.") == own_host.removeprefix("www.")
             if not ((same_host and (port == own_port or {port, own_port} == {80, 443})) or policy.names(host, port)):
                 foreign += 1
-            elif (kind := page_type(entry.url)) in counts or len(counts) < _MOST_TYPES:
-                counts[kind] += 1
-                ticket = hashlib.blake2s(entry.url.encode(), digest_size=8).digest(), entry.url
-                if ticket not in chosen[kind]:
-                    bisect.insort(chosen[kind], ticket)
-                    del chosen[kind][per_type:]
+                continue
+            broad, narrow = page_types(entry.url)
+            if broad in piles or len(piles) < _MOST_TYPES:
+                piles[broad].add(entry.url, narrow)
     notes = [str(problem) for problem in reading.problems]
     notes += [f"{foreign:,} URLs of the sitemap are on other hosts; --allow admits them"] if foreign else []
-    if not counts:
+    if not piles:
         raise Unreachable(notes[0] if notes else f"the sitemap {redacted(url)} lists no pages")
-    rows = zip_longest(*(chosen[kind] for kind, _ in counts.most_common()))
-    pages = [ticket[1] for row in rows for ticket in row if ticket][:MOST_SAMPLED]
-    types = f"{len({page_type(page) for page in pages})} of its {len(counts):,} page types"
-    return pages, [f"Sampled {len(pages)} of the sitemap's {counts.total():,} pages, from {types}", *notes]
+    types = sorted((each for pile in piles.values() for each in pile.types()), key=lambda pile: -pile.count)
+    pages = [ticket[1] for row in zip_longest(*(pile.kept for pile in types)) for ticket in row if ticket][
+        :MOST_SAMPLED
+    ]
+    covered = f"{min(len(types), MOST_SAMPLED)} of its {len(types):,} page types"
+    return pages, [f"Sampled {len(pages)} of the sitemap's {reading.urls:,} pages, from {covered}", *notes]

@@ -16,7 +16,7 @@ from stillframe.audit.survey import Sample, Survey
 from stillframe.browser.cdp import Json
 from stillframe.config import Config, overridden
 from stillframe.config.schema import Block, Navigation, PostProcess, Scroll, Settle
-from stillframe.errors import ConfigError, ProtocolError, RenderError
+from stillframe.errors import ConfigError, NoAnswer, ProtocolError, RenderError
 from stillframe.render.page import Page
 from stillframe.render.renderer import Renderer
 from stillframe.render.routes import Fetch, Reply, Route
@@ -100,7 +100,10 @@ class _Inspector:
         density = self.page.config.devices[self.page.device].viewport.device_scale_factor
         clip = {"x": 0, "y": 0, "width": width, "height": height, "scale": min(1, _PICTURE_WIDTH / width) / density}
         options = {"format": "jpeg", "quality": 70, "clip": clip, "captureBeyondViewport": height > screen}
-        answer = await self.page.cdp("Page.captureScreenshot", options)
+        try:
+            answer = await self.page.cdp("Page.captureScreenshot", options)
+        except (ProtocolError, NoAnswer):  # The findings stand without it.
+            return None
         return Picture(base64.b64decode(answer["data"]), width, height, screen)
 
     async def _ask(self, method: str, *arguments: Any) -> str:
@@ -154,7 +157,7 @@ async def replay(renderer: Renderer, snapshot: Snapshot, config: Config, extent:
     async def look(inspector: _Inspector) -> Survey:
         await inspector.open_closed_roots()
         samples = []
-        scripted = any(each["_resourceType"] == "script" for each in inspector.page.har()["log"]["entries"])
+        scripted = await inspector.ask("hasScripts")
         for wait_s in (0, _SCRIPTED_WINDOW_S if scripted else _SERVED_WINDOW_S):
             await asyncio.sleep(wait_s)
             await inspector.ask("arrive", _IMAGES_MS)

@@ -40,7 +40,7 @@ class Mark(msgspec.Struct, gc=False):
     """In px². 0 if nothing is painted."""
     box: Box = (0, 0, 0, 0)
     state: str = ""
-    """`pop-up`, `animated`, `broken` or `pending`; for an overlay, its CSS position."""
+    """`pop-up`, `animated`, `broken`, `pending` or, for an overlay that is fixed to the screen, `wall`."""
     hider: str = ""
     """The place of the element that hides it."""
     count: int = 1

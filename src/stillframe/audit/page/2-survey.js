@@ -63,6 +63,8 @@ class Survey {
   onScreen = [];
   /** What floats above the page, with the range of its marks. @type {[Element, number, number][]} */
   layers = [];
+  /** The layers that are the page itself. @type {Set<Element>} */
+  shells = new Set();
   #range = new Range();
   #left = scrollX;
   #top = scrollY;
@@ -72,6 +74,11 @@ class Survey {
   constructor(ignored, blinking) {
     this.ignored = ignored;
     this.blinking = blinking;
+  }
+
+  /** Call after scrolling. */
+  locate() {
+    [this.#left, this.#top] = [scrollX, scrollY];
   }
 
   /** @param {Element} element @param {Context} above @returns {[Context, CSSStyleDeclaration | null]} */
@@ -187,6 +194,7 @@ class Survey {
       const small = textIn(marks) < total / 2 && marks.filter((mark) => mark[0] === 'link').length <= MOST_POP_UP_LINKS;
       const structural = layer.matches(LANDMARKS) || layer.querySelector(saysSo ? 'main' : LANDMARKS);
       if ((saysSo || small) && !structural) for (const mark of marks) mark[5] = 'pop-up';
+      else if (textIn(marks) >= total / 2) this.shells.add(layer);
     }
   }
 
@@ -224,7 +232,7 @@ const TOP = { place: 0, hider: 0, animated: false, pinned: false };
 auditor.survey = (settings, last) => {
   const roots = allRoots();
   watchRoots(roots);
-  changed = false;
+  stale.survey = false;
   const survey = new Survey(new Set(settings.ignore.flatMap((each) => findIn(roots, each))), blinkingIn(roots));
   const root = document.documentElement;
   if (root) {
@@ -237,6 +245,8 @@ auditor.survey = (settings, last) => {
   const buckets = Object.entries(settings.buckets).map(([name, selector]) => [name, findIn(roots, selector).length]);
   return { marks: survey.marks, places: survey.places.list, buckets: Object.fromEntries(buckets), status: visit?.responseStatus ?? 0 };
 };
+
+auditor.hasScripts = () => [...document.scripts].some((script) => /^$|^module$|javascript/i.test(script.type));
 
 /** Lets images and fonts arrive, and brings entrance animations to their end. @param {number} mostMs */
 auditor.arrive = async (mostMs) => {

@@ -60,6 +60,7 @@ function markOverlays(survey) {
     if ([...survey.ignored].some((ignored) => ignored.contains(layer))) continue;
     const context = { ...TOP, place: survey.places.named(0, stepOf(layer), layer) };
     const box = new DOMRect(0, 0, innerWidth, innerHeight);
-    survey.add('overlay', exactSelectorOf(layer), context, box, getComputedStyle(layer).position);
+    const wall = getComputedStyle(layer).position === 'fixed' && !survey.shells.has(layer);
+    survey.add('overlay', exactSelectorOf(layer), context, box, wall ? 'wall' : '');
   }
 }

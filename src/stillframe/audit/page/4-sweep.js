@@ -8,13 +8,14 @@ const MOST_PANES = 12;
 
 /** @param {number} ms */
 const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
-const nextFrame = () => Promise.race([new Promise(requestAnimationFrame), sleep(1_000)]);
+const nextFrame = () => Promise.race([new Promise(requestAnimationFrame), sleep(10_000)]);
 
-let changed = true;
+/** Whether the document has changed since the last survey, and since its panes were last measured. */
+const stale = { survey: true, tracks: true };
 /** What has changed since the last stop, or null when no sweep is under way. @type {Set<Element> | null} */
 let touched = null;
 const watcher = new MutationObserver((records) => {
-  changed = true;
+  stale.survey = stale.tracks = true;
   if (!touched) return;
   for (const { type, target, addedNodes } of records) {
     for (const node of type === 'childList' ? addedNodes : [target]) {
@@ -34,9 +35,12 @@ function watchRoots(roots) {
 /** How far each pane has been scrolled. @type {Record<Track['side'], Map<Element, number>>} */
 const reached = { top: new Map(), left: new Map() };
 
+const pageScroller = () => document.scrollingElement ?? document.documentElement;
+let measuredHeight = 0;
+
 /** @returns {Track[]} */
 function tracks() {
-  const page = document.scrollingElement ?? document.documentElement;
+  const page = pageScroller();
   /** @type {Track[]} */
   const panes = [];
   for (const pane of findIn(allRoots(), ':not(html, pre, code, textarea, select)')) {
@@ -50,7 +54,11 @@ function tracks() {
   return [{ pane: page, side: 'top', end: page.scrollHeight - innerHeight, screen: innerHeight }, ...largest.slice(0, MOST_PANES)];
 }
 
-const unfinishedTracks = () => tracks().filter(({ pane, side, end }) => end > (reached[side].get(pane) ?? 0) + 20);
+function unfinishedTracks() {
+  stale.tracks = false;
+  measuredHeight = pageScroller().scrollHeight;
+  return tracks().filter(({ pane, side, end }) => end > (reached[side].get(pane) ?? 0) + 20);
+}
 
 /** Marks that came into view, by identity, on the way out and on the way back. */
 const glimpses = { survey: new Survey(new Set(), new Set()), out: new Set(), back: new Map() };
@@ -58,6 +66,7 @@ const glimpses = { survey: new Survey(new Set(), new Set()), out: new Set(), bac
 /** @param {'out' | 'back'} way @param {string[]} ignore */
 function glimpse(way, ignore) {
   const { survey } = glimpses;
+  survey.locate();
   const elements = touched ?? new Set();
   touched = new Set();
   for (const element of elements) {
@@ -83,8 +92,8 @@ function glimpse(way, ignore) {
 /** @param {Track} track @param {number} from @param {number} to @param {string[]} ignore */
 async function travel({ pane, side, screen }, from, to, ignore) {
   const stops = Math.min(Math.ceil(Math.abs(to - from) / (0.8 * screen)), MOST_STOPS);
-  if (stops && pane !== document.scrollingElement) pane.scrollIntoView({ block: 'nearest', behavior: 'instant' });
-  const passMs = pane === document.scrollingElement ? PASS_MS : PASS_MS / 3;
+  if (stops && pane !== pageScroller()) pane.scrollIntoView({ block: 'nearest', behavior: 'instant' });
+  const passMs = pane === pageScroller() ? PASS_MS : PASS_MS / 3;
   for (let stop = 1; stop <= stops; stop++) {
     pane.scrollTo({ [side]: from + ((to - from) * stop) / stops, behavior: 'instant' });
     await Promise.all([nextFrame().then(nextFrame), sleep(Math.min(DWELL_MS, passMs / stops))]);
@@ -130,7 +139,14 @@ auditor.proceed = async (name, ...rest) => {
   return ended;
 };
 
-auditor.news = () => ({ changed, longer: changed && unfinishedTracks().length > 0 });
+auditor.news = () => {
+  // Images and fonts change the height without changing the document.
+  const measure = stale.tracks || pageScroller().scrollHeight !== measuredHeight;
+  return { changed: stale.survey, longer: measure && unfinishedTracks().length > 0 };
+};
 
 /** What showed itself both ways, in the shape of a survey. */
-auditor.glimpsed = () => ({ marks: [...glimpses.back.values()], places: glimpses.survey.places.list });
+auditor.glimpsed = () => ({
+  marks: [...glimpses.back.values()].sort((one, other) => one[4][1] - other[4][1]),
+  places: glimpses.survey.places.list,
+});
