@@ -24,12 +24,14 @@
       copy.remove();
       Object.assign(root.style, { position, visibility, opacity, width });
     };
+    const heading = copy.querySelector("h1")?.textContent;
+    const hasHeading = () => heading && root.querySelector("h1")?.textContent === heading;
     let quiet = 0;
     const progress = new MutationObserver(() => {
       clearTimeout(quiet);
       // Part of the content may not come before the visitor scrolls.
       if (sizeOf(root) >= size * 0.95) reveal();
-      else if (sizeOf(root) >= size / 2) quiet = setTimeout(reveal, QUIET_MS);
+      else if (sizeOf(root) >= size / 2 || hasHeading()) quiet = setTimeout(reveal, QUIET_MS);
     });
     progress.observe(root, { childList: true, characterData: true, subtree: true });
     setTimeout(reveal, MOST_MS);
