@@ -46,13 +46,13 @@ async def add_list(service, urls, name="list", **options):
     return await api(service, "/api/sitemaps", name=name, urls=urls, **{"devices": ["desktop"], **options})
 
 
-async def sitemap_when(service, name, check):
+async def sitemap_when(service, name, check, limit_s=60):
     async def found():
         return next(
             (s for s in (await api(service, "/api/sitemaps"))["sitemaps"] if s["name"] == name and check(s)), None
         )
 
-    return await eventually(found)
+    return await eventually(found, limit_s)
 
 
 async def status_when(service, check):

@@ -110,3 +110,19 @@ async def test_a_removal_that_was_cut_short_is_finished(store, clock):
     await store.tidy()
     assert (await store.pages.usage()).sitemap_keys == 0
     assert await claimed(store) == []
+
+
+async def test_a_sitemap_can_be_hastened_across_its_batches(store):
+    await store.sitemaps.put(Sitemap(name="map"))
+    lease = await store.sitemaps.claim(30, "map")
+    for numbers in (range(600), range(600, 900)):
+        await store.sitemaps.add(lease, [Listing(key(number)) for number in numbers])
+    await read(store, "other", [key("other")])
+    await render_all(store)
+    assert await store.jobs.first_due() is None
+    assert (await store.sitemaps.hasten("map"), await store.sitemaps.hasten("none")) == (900, None)
+    assert await store.jobs.first_due() is Priority.REFRESH
+    assert await store.jobs.claim("worker", 1, 30, urgent_only=True) == []
+    jobs = await store.jobs.claim("worker", 1_000, 30)
+    assert {job.key for job in jobs} == {key(number) for number in range(900)}
+    assert await asyncio.gather(*(store.jobs.by_id(job.id) for job in jobs)) == jobs

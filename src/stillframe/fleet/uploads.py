@@ -47,8 +47,12 @@ def judged(url: str, upload: Upload, config: Config) -> Result:
     if not 200 <= status < 600 or (status < 400 and not (html or "location" in headers)):
         return Failed(code="no-content", message=f"{redacted(url)}: the renderer sent status {status} and no HTML")
     tree = LexborHTMLParser(html)
-    metas = [((m.attributes["name"] or "").lower(), m.attributes.get("content") or "") for m in tree.css("meta[name]")]
-    link, title = tree.css_first('head link[rel~="canonical" i]'), tree.css_first("head title")
+    # Setting up CSS selectors would cost more than parsing a small page does.
+    metas = [(meta.get("name", "").lower(), meta.get("content", "")) for meta in _attributes(tree, "meta")]
+    links = (
+        link.get("href") for link in _attributes(tree, "link") if "canonical" in link.get("rel", "").lower().split()
+    )
+    titles = (title.text().strip() for title in tree.tags("title") if title.parent and title.parent.tag == "head")
     if "location" not in headers:
         status = apply_metas(status, headers, metas, url)
     snapshot = Snapshot(
@@ -60,12 +64,16 @@ def judged(url: str, upload: Upload, config: Config) -> Result:
         headers=headers,
         origin_headers={"cache-control": origin_headers.get("cache-control", "")[:1_000]},
         html=html,
-        title=title.text().strip() if title else "",
-        verdict=judge(url, status, headers, metas, link.attributes.get("href") if link else None, config),
+        title=next(titles, ""),
+        verdict=judge(url, status, headers, metas, next(links, None), config),
     )
     tree.strip_tags(_UNSHOWN)
     snapshot.text_length = len(" ".join(tree.body.text().split())) if tree.body else 0
     return result_of(snapshot, packed if "\ufffd" not in html else None)
+
+
+def _attributes(tree: LexborHTMLParser, tag: str) -> list[dict[str, str]]:
+    return [{name: value or "" for name, value in node.attributes.items()} for node in tree.tags(tag)]
 
 
 def _unpacked(body: bytes, encoding: str) -> tuple[bytes, bytes | None]:

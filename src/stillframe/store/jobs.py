@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from stillframe.errors import UsageError
 from stillframe.store import job_rules, limits
 from stillframe.store.backend import MARKS, Span
+from stillframe.store.batching import Batched
 from stillframe.store.claims import PAUSED, Claims, gate_key, new_token
 from stillframe.store.core import Core, Watch, together
 from stillframe.store.entry import BUCKET_S, GAVE_UP, LEASES, Entry, heads_index, score
@@ -27,6 +28,8 @@ class Jobs:
         self._core = core
         self._claims = Claims(core, self.release, list(Priority))
         self._urgent_claims = Claims(core, self.release, [Priority.URGENT])
+        self._by_key = Batched(core, self._of_keys)
+        self._by_id = Batched(core, self._of_ids)
 
     async def enqueue(self, *orders: Order) -> None:
         """The earliest due time and the highest priority win. Only an urgent or forced order cuts a back-off short.
@@ -174,13 +177,11 @@ class Jobs:
         await self._core.change_each([limits.check_key(key)], lambda t, _: job_rules.cancelled(t.entry(key), t.now))
 
     async def get(self, key: str) -> Job | None:
-        return (await self._core.entries([limits.check_key(key)]))[key].job
+        return await self._by_key(limits.check_key(key))
 
     async def by_id(self, id: int) -> Job | None:
         """The job, for as long as this lease has neither ended nor been taken over."""
-        if not 0 < id < 2**53:
-            return None
-        return next((job for job in await self._jobs(Span(LEASES, 1, id, id)) if job.id == id), None)
+        return await self._by_id(id) if 0 < id < 2**53 else None
 
     async def back_off(self, host: str, retry_after_s: float = 0) -> None:
         """After a 429 or 503: holds the host's scheduled jobs, for twice as long each time."""
@@ -241,6 +242,17 @@ class Jobs:
                 later += count
         running, usage = await self._core.counts("running"), await self._core.counts("usage")
         return JobCounts(due=due, later=later, running=running.total(), gave_up=usage["gave-up"])
+
+    async def _of_keys(self, keys: list[str]) -> list[Job | None]:
+        entries = await self._core.entries(dict.fromkeys(keys))
+        return [entries[key].job for key in keys]
+
+    async def _of_ids(self, ids: list[int]) -> list[Job | None]:
+        spans = [Span(LEASES, 1, id, id) for id in ids]
+        found = await together(shard.spans(spans) for shard in await self._core.backend.shards())
+        jobs = await self._of_keys([key for shard in found for members in shard for key, _ in members])
+        held = {job.id: job for job in jobs if job}
+        return [held.get(id) for id in ids]
 
     async def _jobs(self, span: Span, skip: int = 0) -> list[Job]:
         keys = [key for key, _ in (await self._core.span(span))[skip:]]

@@ -63,7 +63,7 @@ class _File:
             self._prepare(path)
             self.reader = stack.enter_context(contextlib.closing(apsw.Connection(str(path))))
             self.reader.set_busy_timeout(50)
-            self.reader.pragma("mmap_size", 2**40)
+            # It does not map the file: SQLite drops the whole mapping after any commit, so reads would keep faulting.
             self.heard: int = self.reader.execute("SELECT ifnull(max(id), 0) FROM notices").get
             stack.pop_all()
 

@@ -1,0 +1,103 @@
+"""What our worker sends to a stand-in for Harper, which shares no code with our server."""
+
+import asyncio
+import gzip
+import json
+import time
+
+from aiohttp import web
+
+import stillframe
+from tests.support.service import eventually
+from tests.support.site import PROSE, SETTINGS, Site
+
+QUICK = {"minMs": 10, "maxMs": 50, "idleMs": 50}
+
+
+def start(harper):
+    login = {"user": "admin", "pass": "secret", "workerId": "w-7"}
+    options = {"allow": ["127.0.0.1"], "backoff": QUICK, "install_signal_handlers": False}
+    return stillframe.start_worker(harper.url, harper=login, config=SETTINGS, **options)
+
+
+async def test_the_plugin_is_recognised_and_gets_each_outcome(site):
+    noindex, results, faults = '<meta name="robots" content="noindex">', {}, [503]
+    urls = {
+        "good": site.page(PROSE, script="show(`Width ${screen.width}`)", headers={"Cache-Control": "max-age=60"}),
+        "noindex": site.page(PROSE, head=noindex),
+        "listed": site.page(PROSE, head=noindex),
+        "moved": site.add("/moved", status=302, headers={"Location": "/elsewhere"}),
+        "missing": f"{site.url}/missing",
+        "hung": site.hang("/hung"),
+        "expiring": site.page(PROSE, path="/expiring"),
+    }
+
+    async def claim(request):
+        assert (request.headers["authorization"], request.headers["x-worker-id"]) == ("Basic YWRtaW46c2VjcmV0", "w-7")
+        limit = (await request.json())["limit"]
+        given, jobs[:limit] = jobs[:limit], []
+        return web.json_response(given)
+
+    async def result(request):
+        if faults:
+            return web.Response(status=faults.pop())
+        body, size = await request.read(), int(request.headers["x-metadata-size"])
+        metadata = json.loads(body[:size])
+        results[metadata["id"]] = metadata, body[size:]
+        return web.Response(status=204)
+
+    async with Site() as harper, Site() as callback:
+        extras = {
+            "good": {"deviceType": "mobile", "headers": {"x-from": "job"}},
+            "listed": {"isFromSitemap": True},
+            "hung": {"renderBudget": 1_500},
+            "expiring": {"expiresAt": time.time() * 1000 + 20_000},
+        }
+        usual = {"deviceType": "watch", "expiresAt": time.time() * 1000 + 600_000, "callbackOrigin": callback.url}
+        jobs = [{"id": name, "url": url, **usual, **extras.get(name, {})} for name, url in urls.items()]
+        harper.add("/render_queue/claim", claim)
+        callback.add("/render_queue/job_result", result)
+        async with await start(harper):
+            await eventually(lambda: len(results) == 6 and not jobs)
+
+    summary = {
+        name: (m["outcome"], m.get("reason"), m.get("statusCode"), bool(tail)) for name, (m, tail) in results.items()
+    }
+    assert summary == {
+        "good": ("rendered", None, 200, True),
+        "noindex": ("non-indexable", "noindex", 200, False),
+        "listed": ("rendered", None, 200, True),
+        "moved": ("redirected", "redirect", 302, False),
+        "missing": ("non-indexable", "http-error", 404, False),
+        "hung": ("error", "error", None, False),
+    }
+    metadata, content = results["good"]
+    assert "Width 390" in gzip.decompress(content).decode()
+    assert {"content-encoding": "gzip", "cache-control": "max-age=60"}.items() <= metadata["headers"].items()
+    assert (results["moved"][0]["redirectedTo"], results["hung"][0]["headers"]) == (f"{site.url}/elsewhere", {})
+    assert (site.hits("/page-1")[0].headers["x-from"], site.hits("/expiring")) == ("job", [])
+
+
+async def test_the_template_is_recognised_and_its_retry_after_is_obeyed(site):
+    jobs = [{"id": 12, "url": site.page(PROSE), "deviceType": "desktop", "acceptLanguage": "fr", "headers": None}]
+    calls, uploaded = [], asyncio.get_running_loop().create_future()
+
+    async def operation(request):
+        calls.append(((await request.json())["op"], time.monotonic()))
+        if len(calls) < 3:
+            return web.Response(status=204 if len(calls) == 1 else 429, headers={"Retry-After": "1"})
+        return web.json_response([jobs.pop()] if jobs else [])
+
+    async def result(request):
+        uploaded.set_result((request.headers, await request.text()))
+        return web.Response(status=201)
+
+    async with Site() as harper:
+        harper.add("/render_jobs", operation)
+        harper.add("/render_jobs/result", result)
+        async with await start(harper):
+            headers, text = await uploaded
+    assert [op for op, _ in calls[:3]] == ["register-worker", "claim-jobs", "claim-jobs"]
+    assert calls[2][1] - calls[1][1] >= 1
+    assert (headers["x-job-id"], headers["x-origin-status"], "parcels" in text) == ("12", "200", True)
+    assert site.hits("/page-1")[0].headers["accept-language"] == "fr"
