@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gzip
 import hashlib
+import json
 import socket
 import ssl
 
@@ -19,8 +20,8 @@ from stillframe.net.client import dialler_for
 from stillframe.net.policy import Policy
 from stillframe.service.proxy import ReverseProxy, proxy_policy
 from tests.middleware.support import BOT, NOT_FOR_SNAPSHOTS, PERSON, FakeService, serving, visit
-from tests.support.service import eventually
-from tests.support.site import Site
+from tests.support.service import Service, eventually
+from tests.support.site import PROSE, Site
 from tests.support.sockets import TcpServer, closed_port
 
 
@@ -379,3 +380,22 @@ async def test_a_websocket_that_the_origin_refuses_is_refused_alike(site, caplog
     with closed_port() as port:
         async with proxying(f"http://127.0.0.1:{port}") as url:
             assert (await visit(url, "/", handshake)).status == 502
+
+
+async def test_a_render_at_the_origins_own_address_neither_fails_bots_nor_shows_in_json(tmp_path, site):
+    async def strict(request):
+        return web.Response(text=PROSE, content_type="text/html", status=200 if request.host == "shop.test" else 400)
+
+    site.add("/strict", strict)
+    data = json.dumps({"url": f"{site.url}/data"}).replace("/", r"\/")
+    site.page(PROSE, path="/data", head=f'<script type="application/ld+json">{data}</script>')
+    headers = {"User-Agent": "Googlebot/2.1", "Host": "shop.test"}
+
+    async with Service(
+        tmp_path, "--origin", site.url, allow=["shop.test"], settings={"proxy": {"timeout_ms": 60_000}}
+    ) as proxy:
+        refused, rendered = [await proxy.request("GET", path, headers=headers) for path in ("/strict", "/data")]
+        await eventually(lambda: "proxy.sites" in proxy.log())
+
+    assert (refused.status, refused.cache) == (200, None)
+    assert r'"http:\/\/shop.test\/data"' in rendered.text

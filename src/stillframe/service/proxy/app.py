@@ -20,6 +20,9 @@ from stillframe.service.proxy.websocket import Tunnel
 FetchSnapshot = Callable[[str, Headers], Awaitable[tuple[int, Headers, bytes]]]
 """The snapshot port's reply for a URL and request headers. Cancelling it must leave the render running."""
 
+_UNKNOWN_HOST = (400, 403, 421)
+"""What Django, Rails and web servers say to a `Host` that is not theirs, as the origin's own address may be."""
+
 
 def proxy_policy(config: Config, policy: Policy) -> Policy:
     """`policy`, also naming the origin and the public sites. Raises `ConfigError`."""
@@ -84,6 +87,10 @@ class ReverseProxy:
         reply = await self._broker.snapshot_async(site + target, visit, self._seats, self._fetch)
         if reply is None or self._sites.all or host == self._origin.authority:
             return reply
+        if reply.status in _UNKNOWN_HOST:
+            advice = "if it serves only its public host, list that in `proxy.sites`"
+            self._broker.warn("own address", f"the origin answered a render with {reply.status}; {advice}")
+            return None
         return await asyncio.to_thread(self._origin.hidden_in, reply, self._public_origin(scheme, host))
 
     def _public_origin(self, scheme: str, host: str) -> str:

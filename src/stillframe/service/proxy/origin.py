@@ -51,7 +51,8 @@ class Origin:
         # RFC 8586. `Via` would do too, but nginx stops compressing for requests that carry it.
         self._loop_mark = f"stillframe-{hashlib.sha256(self.url.encode()).hexdigest()[:12]}"
         plain, quoted = re.escape(self.url.encode()), re.escape(quote(self.url, safe="").encode())
-        self._mention = re.compile(rb"(?:%s|(%s))(?![\w:@-]|\.\w|%%3A)(/{0,2})" % (plain, quoted))
+        in_json = re.escape(self.url.replace("/", r"\/").encode())
+        self._mention = re.compile(rb"(?:%s|(%s)|(%s))(?![\w:@-]|\.\w|%%3A)(/{0,2})" % (plain, quoted, in_json))
 
     def has_seen(self, cdn_loop: str) -> bool:
         return self._loop_mark in cdn_loop
@@ -129,7 +130,9 @@ class Origin:
 
     def _replaced(self, text: bytes, public: str) -> bytes:
         def replacement(mention: re.Match[bytes]) -> bytes:
-            quoted, slashes = mention.groups()
+            quoted, in_json, slashes = mention.groups()
+            if in_json:
+                return public.replace("/", r"\/").encode() + slashes
             if quoted:
                 return quote(public, safe="").encode() + slashes
             if public:
