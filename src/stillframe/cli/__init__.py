@@ -18,6 +18,7 @@ _COMMANDS = {
     "config": "Print the effective settings, or their JSON Schema.",
     "crawl": "Export an app, a server or a single-page build as static files.",
     "audit": "Check that bots get what people see, and suggest a config if they do not.",
+    "doctor": "Check this machine, and that a site sends bots to the service.",
     "install-browser": "Install a headless Chromium, unless there is a browser already.",
     "bridge": "Serve the npm package, which starts this command itself.",
 }

@@ -1,0 +1,114 @@
+"""The API behind the dashboard, its description, and who may use either."""
+
+import jsonschema
+import openapi_spec_validator
+import pytest
+
+from stillframe.config import Config, merge_config
+from stillframe.fleet.log import Log
+from stillframe.fleet.metrics import Metrics
+from stillframe.service.control import control_app
+from stillframe.service.core import open_core
+from stillframe.service.dashboard.preview import preview_of
+from tests.monitoring.support import GOOGLEBOT, about, when
+from tests.support.site import PROSE
+
+
+@pytest.fixture(scope="module")
+async def routes(tmp_path_factory):
+    config = merge_config(Config(), {"store": {"data_dir": str(tmp_path_factory.mktemp("data"))}})
+    async with open_core(config, Log(config), None, Metrics(), claims=False) as core:
+        return {(method, route.path) for route in control_app(core).routes for method in route.methods - {"HEAD"}}
+
+
+async def test_the_description_is_valid_and_has_every_route(service, routes):
+    description = (await service.control("GET", "/api/openapi.json")).json()
+    openapi_spec_validator.validate(description)
+    described = {(method.upper(), path) for path, methods in description["paths"].items() for method in methods}
+    public = {route for route in routes if route[1].startswith(("/api/", "/metrics"))}
+    assert described == public - {("GET", "/api/openapi.json")}
+
+
+async def test_answers_are_as_described(service, site):
+    description = (await service.control("GET", "/api/openapi.json")).json()
+    await service.get(url := site.page(PROSE), headers=GOOGLEBOT)
+    await when(service, about(url), lambda detail: detail["visits"])
+    calls = [(path, None) for path in ("status", "activity", "pages", "pages/facets", "cache", "queue", "queue/failed")]
+    calls += [
+        (about(url, "page"), None),
+        ("page?key=nonsense", None),
+        ("render", {"url": url, "device": "mobile"}),
+        ("queue/pause", {}),
+        ("sitemaps", {"name": "list", "urls": [url]}),
+        ("sitemaps", None),
+        ("sitemaps/render", {"name": "list"}),
+        ("sitemaps/remove", {"name": "list"}),
+        ("workers", None),
+        ("cache/warm", {"urls": [url]}),
+        ("cache/unwarmed", {"urls": [url]}),
+        ("cache/refresh", {"url": url}),
+        ("cache/purge", {"url": url}),
+        ("queue/retry", {}),
+        ("queue/resume", {}),
+    ]
+    for target, body in calls:
+        method = "get" if body is None else "post"
+        reply = await service.control(method, f"/api/{target}", json=body)
+        assert (reply.status < 300) == ("nonsense" not in target), reply.text
+        answers = description["paths"][f"/api/{target.partition('?')[0]}"][method]["responses"]
+        schema = answers[str(reply.status) if reply.status < 300 else "default"]["content"]["application/json"][
+            "schema"
+        ]
+        jsonschema.validate(reply.json(), {**schema, "components": description["components"]})
+
+
+async def test_a_source_is_never_served_as_a_page(service, site):
+    await service.get(url := site.page(f"<h1>Hello</h1>{PROSE}"))
+    for path, text in ("/api/page/source", "<h1>Hello</h1>"), ("/api/page/markdown", "# Hello"):
+        reply = await service.control("GET", about(url, path))
+        assert text in reply.text
+        assert reply.headers["content-type"].startswith("text/plain")
+        assert reply.headers["x-content-type-options"] == "nosniff"
+
+
+async def test_without_the_token_nothing_is_shown_and_other_origins_change_nothing(service, routes):
+    token = {"Authorization": f"Bearer {service.token}"}
+    for method, path in routes:
+        for headers in {}, {"Authorization": "Bearer wrong"}:
+            reply = await service.control(method, path, headers=headers)
+            assert (reply.status, list(reply.json())) == (401, ["error"]), path
+        foreign = [{"Sec-Fetch-Site": "same-site", "Sec-Fetch-Dest": "image"}]
+        foreign += [{"Origin": "null"}, {"Origin": service.url}] if method != "GET" else []
+        for headers in foreign:
+            assert (await service.control(method, path, headers=token | headers)).status == 403, path
+
+
+@pytest.mark.parametrize(
+    ("target", "form", "status", "message"),
+    [
+        ("/?span=century", None, 400, "century"),
+        ("/ui/pages?status=fine", None, 400, "status"),
+        ("/ui/pages?search=%00", None, 400, "control character"),
+        ("/ui/page", None, 400, "key"),
+        ("/ui/page?key=http://127.0.0.1/%20desktop", None, 404, "no page is stored"),
+        ("/ui/queue?offset=-1", None, 400, "offset"),
+        ("/ui/do/render", b"url=ftp://a/", 400, "only http and https"),
+        ("/ui/do/render", b"url=\xff", 400, "UTF-8"),
+        ("/ui/do/purge", b"key=", 400, "key"),
+        ("/ui/do/remove_sitemap", b"name=none", 404, "no sitemap"),
+    ],
+)
+async def test_bad_input_gets_a_screen_that_names_the_cause(service, target, form, status, message):
+    reply = await service.control("POST" if form else "GET", target, data=form)
+    assert reply.status == status
+    assert message in reply.text.partition('role="alert"')[2]
+
+
+def test_a_preview_may_load_from_its_site_and_secure_hosts_but_never_from_the_control_port():
+    sources = "https://cdn.example/a", "/b", "https://admin.example/c", "http://printer/d", "https://a;b.example/"
+    source = "".join(f'<img src="{each}">' for each in sources)
+    assert preview_of(source, "http://shop.example/", ["admin.example", ""]).origins == [
+        "http://shop.example",
+        "https://cdn.example",
+    ]
+    assert preview_of("", "http://admin.example/", ["admin.example:443"]).origins == []
