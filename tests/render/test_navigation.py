@@ -86,6 +86,7 @@ async def test_what_is_not_a_page_is_relayed_as_it_is(renderer, site):
 
 async def test_metas_cannot_set_reserved_or_broken_headers_or_a_senseless_status(renderer, site):
     headers = ["X-Tier: gold", "Set-Cookie: a=1", "Cache-Control: public", "Content-Length: 1", "X-A: b&#10;X-B: c"]
+    headers += ["Cloudflare-CDN-Cache-Control: max-age=9", "Edge-Control: max-age=9"]
     head = "".join(meta("prerender-header", each) for each in headers)
     for status in ("abc", "99", "304", "301"):
         snapshot = await renderer.render(site.page(PROSE, head=head + meta("prerender-status-code", status)))

@@ -9,7 +9,7 @@ from stillframe.urls import absolute
 _RELAYED = ("content-language", "link", "retry-after", "www-authenticate", "x-robots-tag")
 # These describe the bytes or the connection, or would let a shared cache hand the snapshot to people.
 _RESERVED = frozenset({
-    "age", "cache-control", "cdn-cache-control", "connection", "content-encoding", "content-length", "content-type",
+    "age", "connection", "edge-control", "content-encoding", "content-length", "content-type",
     "date", "etag", "expires", "keep-alive", "server", "set-cookie", "surrogate-control", "te", "trailer",
     "transfer-encoding", "upgrade", "vary",
 })  # fmt: skip
@@ -31,7 +31,7 @@ def apply_metas(status: int, headers: dict[str, str], metas: Iterable[tuple[str,
                 asked = int(match[1])
         elif name in ("prerender-header", "render:header") and (match := _HEADER.fullmatch(content)):
             header = match[1].lower()
-            if header not in _RESERVED and not header.startswith(_RESERVED_PREFIXES):
+            if not (header in _RESERVED or header.startswith(_RESERVED_PREFIXES) or header.endswith("cache-control")):
                 headers[header] = match[2]
     location = headers.pop("location", None)
     target = absolute(location, url) if location else None
