@@ -105,6 +105,14 @@ async def test_a_visit_that_gets_an_error_page_is_no_pass(site):
     assert report.findings[0].examples == ["a visitor does not get the page (status 429)"]
 
 
+async def test_an_untrusted_url_is_reached_only_if_it_is_allowed(site):
+    url, config = site.page(PROSE), {"chrome_path": SETTINGS["chrome_path"], "audit": {"watch_ms": 500}}
+    refused = await audit(url, config=config, trust_urls=False)
+    assert "--allow" in refused.findings[0].examples[0] and site.requests == []
+    allowed = await audit(url, config=config | {"allow": ["127.0.0.1"]}, trust_urls=False)
+    assert (allowed.findings, allowed.raw_text_share) == ([], 1)
+
+
 async def test_a_fine_page_exits_with_0_and_ignored_parts_do_not_count(site, tmp_path):
     (tmp_path / "c.json").write_text('{"audit": {"watchMs": 500}, "postProcess": {"removeSelectors": [".ad"]}}')
     url = site.page("<p class=ad>Buy now</p>", script=f"document.body.insertAdjacentHTML('beforeend', {PROSE!r})")

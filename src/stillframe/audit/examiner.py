@@ -100,7 +100,7 @@ class Examiner:
         faults, result.paint = compare(evidence, config.audit.min_area)
         if faults:
             renders = await self._more_renders()
-            own = [served, *renders]
+            own = _distinct([served, *renders])
             evidence = Evidence([live], [served], renders) if tools.service else Evidence([live], own, own)
             faults, result.paint = compare(evidence, config.audit.min_area)
         if faults:
@@ -168,7 +168,7 @@ class Examiner:
                     return await self._replay(snapshot)
             return None
 
-        return [survey for survey in await together(another() for _ in range(_MORE_RENDERS)) if survey]
+        return _distinct(filter(None, await together(another() for _ in range(_MORE_RENDERS))))
 
     async def _replay(self, snapshot: Snapshot, extent: states.Extent = None) -> Survey:
         """Equal bytes are loaded once."""
@@ -195,6 +195,10 @@ async def together(work: Iterable[Awaitable[_T]]) -> list[_T]:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def _distinct(surveys: Iterable[Survey]) -> list[Survey]:
+    return list({id(survey): survey for survey in surveys}.values())
 
 
 def _limits_of(evidence: Evidence) -> Iterable[str]:

@@ -2,15 +2,16 @@
 
 import codecs
 import re
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from stillframe.config import Config
+from stillframe.config.schema import Cookie
 from stillframe.errors import Unreachable, UsageError
 from stillframe.net.client import Client, Fetched
 from stillframe.render.document import MAX_DOCUMENT_BYTES, REDIRECT_STATUSES
 from stillframe.render.reply import relayed_headers
 from stillframe.render.snapshot import Snapshot
-from stillframe.urls import absolute, origin_of, page_url, redacted
+from stillframe.urls import absolute, host_of, origin_of, page_url, redacted
 
 _BOT = "(compatible; Googlebot/2.1; +http://www.google.com/bot.html)"
 _PHONE = (
@@ -34,8 +35,7 @@ async def raw_page(client: Client, url: str, device: str, config: Config) -> tup
     """The page's address and its HTML as the site sends it. Raises `StillframeError`."""
     headers = {"accept": "text/html", "accept-language": config.locale.replace("_", "-")}
     headers["user-agent"] = f"{_browser(device, config)} Prerender"
-    host = f".{origin_of(url).partition('://')[2].partition(':')[0]}"
-    if cookies := [each for each in config.cookies if host.endswith(f".{(each.domain or host).lstrip('.')}")]:
+    if cookies := [cookie for cookie in config.cookies if _is_sent(cookie, url)]:
         headers["cookie"] = "; ".join(f"{cookie.name}={cookie.value}" for cookie in cookies)
     headers |= site_headers(config)
     reply = await client.fetch(url, headers=headers, max_redirects=5, max_bytes=MAX_DOCUMENT_BYTES)
@@ -81,6 +81,11 @@ class Service:
             html=_decoded(reply) if "html" in sent["content-type"].lower() else "",
             content=reply.body,
         )
+
+
+def _is_sent(cookie: Cookie, url: str) -> bool:
+    in_domain = not cookie.domain or f".{host_of(url)}".endswith(f".{cookie.domain.lstrip('.')}")
+    return in_domain and urlsplit(url).path.startswith(cookie.path) and (url.startswith("https:") or not cookie.secure)
 
 
 def _browser(device: str, config: Config) -> str:

@@ -40,11 +40,13 @@ async def audit(
     fix: bool = True,
     pictures: bool = False,
     progress: Progress | None = None,
+    trust_urls: bool = True,
 ) -> Report:
     """Compare what bots get with what people see, for each URL on each device.
 
     `sitemap` adds `per_type` pages of each type. With `served_by`, the snapshots come from that service, which is
     sent `token`. Otherwise `fix` looks for a config that closes the gaps. `pictures` are for `html_report`.
+    `trust_urls` is as for `Renderer`.
 
     A page that cannot be loaded gives a finding. Raises `UsageError`, `LaunchError`, and `Unreachable` for a sitemap.
     """
@@ -53,7 +55,7 @@ async def audit(
     names = list(dict.fromkeys([devices] if isinstance(devices, str) else devices))
     if not pages and sitemap is None:
         raise UsageError("there is nothing to audit; give a URL, or a sitemap with --sitemap")
-    async with Tools(config, served_by, token) as tools:
+    async with Tools(config, served_by, token, trust_urls=trust_urls) as tools:
         notes: list[str] = []
         if sitemap is not None:
             sitemap = page_url(sitemap)

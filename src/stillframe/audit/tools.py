@@ -17,18 +17,19 @@ _MOST_WAITING = 10_000
 
 
 class Tools:
-    def __init__(self, config: Config, served_by: str | None, token: str | None) -> None:
+    def __init__(self, config: Config, served_by: str | None, token: str | None, *, trust_urls: bool) -> None:
         # A script from the disk cache could be older than the one that people get.
         fresh = msgspec.structs.replace(config, resource_cache=ResourceCache(enabled=False), concurrency=None)
         self.config = config
         self.token = token
         self.service = Service(served_by, token) if served_by is not None else None
-        self.engine = Renderer(fresh)
+        self.engine = Renderer(fresh, trust_urls=trust_urls)
         """Makes the snapshots."""
         self.render_turns = asyncio.Semaphore(self.engine.pool.gate.least)
         """Time spent in the engine's own queue would count against the configured deadline."""
-        self.visitor = Renderer(msgspec.structs.replace(fresh, max_waiting=_MOST_WAITING))
+        self.visitor = Renderer(msgspec.structs.replace(fresh, max_waiting=_MOST_WAITING), trust_urls=trust_urls)
         """Has browsers and a queue of its own, for its long stays."""
+        self._trust_urls = trust_urls
         self._clients: dict[Policy, Client] = {}
 
     async def __aenter__(self) -> Self:
@@ -38,8 +39,9 @@ class Tools:
         await asyncio.gather(self.engine.close(), self.visitor.close(), *(c.close() for c in self._clients.values()))
 
     def client(self, url: str) -> Client:
-        """One that may reach the host of `url`, which the user named, and public addresses."""
-        policy = self.engine.policy.allowing(*host_and_port(url))
+        """One that may reach the host of `url`, and public addresses. Raises `Refused` for an untrusted one."""
+        policy = self.engine.policy.allowing(*host_and_port(url)) if self._trust_urls else self.engine.policy
+        policy.check_page(url)
         if policy not in self._clients:
             self._clients[policy] = Client(dialler_for(self.config, policy), ca_file=self.config.network.ca_file)
         return self._clients[policy]
