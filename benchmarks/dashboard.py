@@ -120,7 +120,8 @@ async def fill_the_rest(store: Store, failed: int) -> None:
     await history.note_latest("visits", visits)
     await history.note_visits(LARGE, [msgspec.structs.replace(v, key=page_key(LARGE, "desktop")) for v in visits])
     causes = (
-        Mishap(now - n * 9, url(n * 4), "desktop", "origin-5xx", "The origin answered 503", "") for n in range(30)
+        Mishap(now - n * 9, page_key(url(n * 4), "desktop"), "origin-5xx", "The origin answered 503", "")
+        for n in range(30)
     )
     await history.note_latest("failures", causes)
 

@@ -11,6 +11,7 @@ from stillframe.service.control import control_app
 from stillframe.service.core import open_core
 from stillframe.service.dashboard.preview import preview_of
 from tests.monitoring.support import GOOGLEBOT, about, when
+from tests.support.service import eventually
 from tests.support.site import PROSE
 
 
@@ -112,3 +113,10 @@ def test_a_preview_may_load_from_its_site_and_secure_hosts_but_never_from_the_co
         "https://cdn.example",
     ]
     assert preview_of("", "http://admin.example/", ["admin.example:443"]).origins == []
+
+
+async def test_a_tried_render_is_logged_with_the_id_of_its_request(service, site):
+    await service.control("POST", "/api/render", json={"url": (url := site.page(PROSE))})
+    [render] = await eventually(lambda: [line for line in service.events("render") if line["url"] == url])
+    [request] = await eventually(lambda: [line for line in service.events("request") if line["id"] == render["id"]])
+    assert request["path"] == "/api/render"

@@ -18,8 +18,8 @@ STATES = ("hit", "stale", "stale-failing", "miss", "bypass", "error")
 KINDS = (*map(str, Kind), OTHER)
 RESULTS = ("complete", "degraded", "failed")
 CAUSES = (
-    "origin-5xx", "origin-4xx", "unreachable", "timeout", "unfinished", "blank", "crash", "hang", "loop", "refused",
-    "render", "launch", "browser-lost", "overloaded", OTHER,
+    "origin-5xx", "origin-4xx", "unreachable", "timeout", "unfinished", "degraded", "blank", "crash", "hang", "loop",
+    "refused", "render", "launch", "browser-lost", "overloaded", OTHER,
 )  # fmt: skip
 ERRORS = ("pending", "overloaded", "unauthorized", "refused", "render", OTHER)
 BOUNDS_S = (0.05, 0.1, 0.15, 0.25, 0.4, 0.6, 1, 1.5, 2.5, 4, 6, 10, 15, 30, 60)
@@ -66,8 +66,8 @@ def judged(line: RenderLine) -> Judgement:
         cause = line.error if line.error in CAUSES else OTHER
     elif is_an_error(line.status):
         cause = "origin-5xx" if line.status >= 500 else "origin-4xx"
-    elif line.outcome == "kept" and line.health == "complete":
-        cause = "blank"
+    elif line.outcome == "kept":
+        cause = "blank" if line.health == "complete" else "degraded"
     result = "failed" if cause else "complete" if line.health == "complete" else "degraded"
     return Judgement(result, cause, bisect.bisect_left(BOUNDS_S, line.duration / 1e9))
 

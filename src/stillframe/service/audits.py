@@ -13,7 +13,7 @@ from stillframe.config import Config
 from stillframe.errors import Overloaded, StillframeError, StoreError, UsageError
 from stillframe.net.policy import Policy
 from stillframe.store import Store
-from stillframe.urls import host_and_port, redacted
+from stillframe.urls import redacted
 
 log = logging.getLogger(__name__)
 
@@ -59,9 +59,6 @@ class Audits:
 
     async def start(self, key: str, url: str, device: str | None) -> AuditInfo:
         self._policy.check_page(url)
-        # An audit trusts its URL's host wherever that resolves to, and a stranger may have put this one into the cache.
-        if not self._policy.names(*host_and_port(url)):
-            raise UsageError(f"only hosts that --allow names are audited here; run `stillframe audit {redacted(url)}`")
         if self._config.concurrency == 0:
             raise UsageError(f"this server has no browser; run `stillframe audit {redacted(url)}` where there is one")
         if (info := await self.get(key)) and info.state == "running":
@@ -101,7 +98,8 @@ class Audits:
     async def _audit(self, info: AuditInfo, url: str, device: str | None) -> AuditInfo:
         from stillframe.audit import audit, wording
 
-        report = await audit(url, config=self._config, devices=[device] if device else [])
+        # A stranger may have put this URL into the cache, so its host gets no more trust than it had then.
+        report = await audit(url, config=self._config, devices=[device] if device else [], trust_urls=False)
         notes, fix = [*report.notes, *report.pages[0].notes, wording.raw_verdict(report)], None
         if report.suggestion:
             notes.append(wording.fix_verdict(report.suggestion))

@@ -46,7 +46,7 @@ async def open_core(
     async with contextlib.AsyncExitStack() as stack:
         renderer = await stack.enter_async_context(Renderer(config, trust_urls=False))
         store = await stack.enter_async_context(open_store(config))
-        recorder = Recorder(store, log, metrics, enabled=config.monitoring.record)
+        recorder = Recorder(store, log, metrics, config)
         stack.push_async_callback(asyncio.wait, [asyncio.create_task(recorder.run())])
         stack.callback(recorder.close)
         stack.push_async_callback((audits := Audits(store, config, renderer.policy)).close)

@@ -53,8 +53,7 @@ class Mishap(Struct, frozen=True, gc=False):
     """A render that failed."""
 
     at: float
-    url: str
-    device: str
+    key: str
     cause: str
     message: str
     request_id: str

@@ -14,6 +14,7 @@ from stillframe.service.api import HEADERS, json_body, json_response, query_as
 from stillframe.service.core import Core
 from stillframe.service.history import SpanName
 from stillframe.service.pages import PageFilter, Pages
+from stillframe.service.requests import REQUEST_ID
 
 _AS_TEXT = {**HEADERS, "content-security-policy": "sandbox; default-src 'none'"}
 _SCRAPE_S = 3.0
@@ -75,7 +76,7 @@ class MonitoringApi:
 
     async def render(self, request: Request) -> Response:
         target = await json_body(request, Target)
-        return json_response(await self._pages.render(target.url, target.device))
+        return json_response(await self._pages.render(target.url, target.device, request.scope[REQUEST_ID]))
 
     async def metrics(self, request: Request) -> Response:
         """It answers while the store is down, which is when it is most needed."""

@@ -170,13 +170,13 @@ class Pages:
         request = (await self.stored(key)).extra.get("request", {})
         return await self._core.audits.start(key, request.get("url", url_of(key)), request.get("device"))
 
-    async def render(self, text: str, device: str | None) -> Trial:
+    async def render(self, text: str, device: str | None, request_id: str) -> Trial:
         """Renders a URL now, and stores it as a crawler's request would. Raises `Refused` too."""
         core = self._core
         core.renderer.policy.check_page(url := url_to_render(text, core.config))
         named_device(device := device or core.config.default_device, core.config)
         key = key_of(request := RenderRequest(url=url, device=device), core.config)
-        answer = await core.cache.force(key, request, "")
+        answer = await core.cache.force(key, request, request_id)
         return Trial(key, answer if isinstance(answer, Failed) else None)
 
     def _info(self, found: Found, page: Page) -> PageInfo:

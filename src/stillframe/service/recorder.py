@@ -6,11 +6,14 @@ A request only adds to a counter. What it means is worked out a few times a seco
 import asyncio
 import contextlib
 import itertools
+import logging
 from collections import Counter, defaultdict, deque
 from collections.abc import Awaitable
 from functools import lru_cache
 
+from stillframe.config import Config
 from stillframe.errors import StoreError
+from stillframe.fleet.keys import RenderRequest, key_of
 from stillframe.fleet.log import Log, RenderLine
 from stillframe.fleet.metrics import ERRORS, OTHER, Metrics, judged
 from stillframe.fleet.results import Failed
@@ -18,6 +21,8 @@ from stillframe.middleware.bots import MAX_USER_AGENT, identify
 from stillframe.service.cache import STALE, Answer
 from stillframe.service.history import LATEST, MAX_LISTED_KEY, SPANS, History, Mishap, SpanName, Visit, period_of
 from stillframe.store import Store, url_of
+
+logger = logging.getLogger(__name__)
 
 _TALLY_S = 0.25
 _WRITE_S = 1.0
@@ -32,12 +37,13 @@ _MAX_MESSAGE = 400
 
 
 class Recorder:
-    def __init__(self, store: Store, log: Log, metrics: Metrics, *, enabled: bool = True) -> None:
+    def __init__(self, store: Store, log: Log, metrics: Metrics, config: Config) -> None:
         self.history = History(store)
         self.metrics = metrics
         self._now = store.now
         self._log = log
-        self._enabled = enabled
+        self._config = config
+        self._enabled = config.monitoring.record
         self._requests: defaultdict[tuple[str, bytes, str, int], int] = defaultdict(int)
         self._periods: defaultdict[tuple[SpanName, int], Counter[str]] = defaultdict(Counter)
         self._pages: dict[str, dict[tuple[str, str], Visit]] = {}
@@ -46,7 +52,7 @@ class Recorder:
         self._caller = lru_cache(1_024)(self._identify)
         self._writing = asyncio.Lock()
         self._closing = asyncio.Event()
-        if enabled:
+        if self._enabled:
             log.render_watchers += (metrics.rendered, self._rendered)
 
     def served(self, key: str, agent: bytes, answer: Answer, status: int) -> None:
@@ -153,7 +159,8 @@ class Recorder:
             message = line.problem or (
                 "It showed no text" if cause == "blank" else f"The origin answered {line.status}"
             )
-            self._mishaps.append(Mishap(self._now(), line.url, line.device, cause, message[:_MAX_MESSAGE], line.id))
+            key = key_of(RenderRequest(url=line.url, device=line.device), self._config)
+            self._mishaps.append(Mishap(self._now(), key, cause, message[:_MAX_MESSAGE], line.id))
 
     def _count(self, counts: Counter[str]) -> None:
         now = self._now()
@@ -167,8 +174,11 @@ class Recorder:
 
 
 async def _if_possible(write: Awaitable[None]) -> bool:
+    """False if it is worth trying again."""
     try:
         await write
     except StoreError:  # Whoever serves requests reports that.
         return False
+    except Exception:
+        logger.exception("Part of the history is lost")
     return True

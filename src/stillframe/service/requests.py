@@ -18,6 +18,9 @@ from stillframe.service.replies import CACHE_HEADER, ERROR_HEADER, Reply
 TARGET = "stillframe.target"
 """In a scope: the request target as it was sent, with any fragment, and with raw bytes escaped."""
 
+REQUEST_ID = "stillframe.request_id"
+"""In the scope of an app that `RequestLog.around` has wrapped."""
+
 _BODY_S = 30.0
 _MAX_AGENT_BYTES = 300
 
@@ -59,6 +62,7 @@ class RequestLog:
                 await send(message)
 
             self._current.set(request_id := self.new_id())
+            scope[REQUEST_ID] = request_id
             try:
                 return await app(scope, receive, watched)
             finally:

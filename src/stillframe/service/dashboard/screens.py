@@ -23,6 +23,7 @@ from stillframe.service.dashboard.wording import link
 from stillframe.service.fleet_api import Name, Retry, SitemapName, no_such_sitemap
 from stillframe.service.monitoring_api import Key, SpanQuery, Target
 from stillframe.service.pages import PageFilter, Pages, base_of, is_html
+from stillframe.service.requests import REQUEST_ID
 
 if TYPE_CHECKING:
     import jinja2
@@ -130,7 +131,7 @@ class Dashboard:
     async def render(self, request: Request) -> Response:
         target = await _form(request, Target)
         url = target.url if "://" in target.url else f"https://{target.url}"
-        trial = await self._pages.render(url, target.device)
+        trial = await self._pages.render(url, target.device, request.scope[REQUEST_ID])
         if trial.error:
             return self._screen(request, "error", code=trial.error.status, message=trial.error.message)
         return _onward("/ui/page", key=trial.key)

@@ -10,6 +10,7 @@ CAUSES = {
     "unreachable": "Origin unreachable",
     "timeout": "Timed out",
     "unfinished": "Page did not finish",
+    "degraded": "Scripts or data failed",
     "blank": "Page showed no text",
     "crash": "Page crashed",
     "hang": "Page hung",

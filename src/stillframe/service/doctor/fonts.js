@@ -2,7 +2,7 @@
  * The scripts for which no font is installed. Such a character is drawn as the same box as one that no font has.
  * @param {Record<string, string>} samples One character of each script.
  */
-(samples) => {
+function scriptsWithoutFonts(samples) {
   const canvas = new OffscreenCanvas(48, 48).getContext("2d");
   if (!canvas) throw new Error("there is no canvas");
   canvas.font = "32px sans-serif";

@@ -71,7 +71,7 @@ async def _browser(config: Config) -> list[Check]:
         path = find_browser(config.browser_launch_options.executable_path or config.chrome_path)
         async with Renderer(merge_config(plain, {"resource_cache": {"enabled": False}})) as renderer:
             opened = await renderer.keep_open(_PAGE, routes={_PAGE: answer})
-            missing = await opened.page.evaluate(f"({fonts.rstrip().rstrip(';')})({samples})")
+            missing = await opened.page.evaluate(f"({fonts})({samples})")
             await opened.close()
             version = (await renderer.pool.browser(images=False)).version
     except StillframeError as error:
