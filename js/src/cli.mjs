@@ -1,5 +1,5 @@
 #!/usr/bin/env node
-// `npx stillframe TARGET --out DIR` is `stillframe crawl TARGET --out DIR`.
+// The command for npx: its arguments are those of `stillframe crawl`.
 
 import { spawn } from "node:child_process";
 import { constants } from "node:os";

@@ -5,7 +5,7 @@ import { existsSync } from "node:fs";
 import { delimiter, dirname, join } from "node:path";
 
 const HOW_TO_INSTALL =
-  "Install it with `pipx install stillframe` or `uv tool install stillframe` (Python 3.11 or later), " +
+  "Run `pipx install .` or `uv tool install .` in a clone of its repository (Python 3.11 or later), " +
   "or set STILLFRAME_PYTHON to a Python that has it.";
 const HAS_PACKAGE = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('stillframe'))";
 

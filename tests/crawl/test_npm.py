@@ -195,9 +195,7 @@ def test_the_primitives_are_the_engines_and_announcing_leaves_visitors_alone(pro
 
 
 def test_a_missing_python_package_is_explained(project):
-    source = (
-        'await assert.rejects(runPrerender({ transport, outDir: "out" }), /was not found.*pipx install stillframe/);'
-    )
+    source = 'await assert.rejects(runPrerender({ transport, outDir: "out" }), /was not found.*in a clone/);'
     node(project, source, STILLFRAME_PYTHON="", VIRTUAL_ENV="", PATH=str(project))
 
 
@@ -206,6 +204,17 @@ def test_npx_runs_the_command_of_the_packed_package(tmp_path):
     flags = "--offline --install-links --no-package-lock --no-audit --no-fund --omit=peer --legacy-peer-deps"
     assert run("npm", "install", NPM_PACKAGE, *flags.split(), cwd=tmp_path).returncode == 0
     found_by_environment = {"STILLFRAME_PYTHON": "", "VIRTUAL_ENV": sys.prefix}
-    ran = run("npx", "--offline", "stillframe", "server.mjs", "--out", "out", cwd=tmp_path, **found_by_environment)
+    ran = run(
+        "npx",
+        "--offline",
+        "--no",
+        "--",
+        "stillframe",
+        "server.mjs",
+        "--out",
+        "out",
+        cwd=tmp_path,
+        **found_by_environment,
+    )
     assert (ran.returncode, tree(tmp_path / "out")) == (0, {"index.html": b"Hello"}), ran.stderr
     assert run("node_modules/.bin/stillframe-crawl", "server.mjs", cwd=tmp_path).returncode == 2
