@@ -84,3 +84,9 @@ def test_a_terminal_gets_a_progress_bar(project, out):
     os.close(ours)
     assert b"Crawling" in shown
     assert b"4/4" in shown
+
+
+def test_sigterm_leaves_nothing_behind(tmp_path):
+    app = "import os, threading\ndef app(request):\n    os.kill(os.getpid(), 15)\n    threading.Event().wait()"
+    ran = stillframe_crawl("stopping:app", "--out", "site/out", cwd=write(tmp_path, {"stopping.py": app}))
+    assert (ran.returncode, ran.stderr, list((tmp_path / "site").iterdir())) == (143, "", [])

@@ -1,10 +1,12 @@
+import gzip
 import os
+import zlib
 from pathlib import Path
 
 import pytest
 
 from stillframe.crawl import CrawlError, Integration, PagesFailed, Reply, Seed, crawl, crawl_async
-from tests.crawl.support import HTML, Pages, links, paths, tree, typed, write
+from tests.crawl.support import HTML, Pages, links, moved, paths, tree, typed, write
 
 
 def export(table, out, **options):
@@ -165,3 +167,40 @@ def test_an_output_inside_the_folder_is_not_copied_into_itself(tmp_path):
     for _ in range(2):
         crawl(build, build / "out")
     assert list(tree(build)) == ["index.html", "out/index.html"]
+
+
+@pytest.mark.parametrize(("source", "target"), [("/a", "/a/index.html"), ("/index.html", "/")])
+def test_a_partial_rebuild_does_not_put_a_stub_over_the_page_that_it_points_to(out, source, target):
+    table = {source: moved(target), target: "Real"}
+    export(table, out)
+    export(table, out, only=[source])
+    assert list(tree(out).values()) == [b"Real"]
+
+
+def test_a_redirect_to_https_fails_rather_than_become_a_stub_to_itself(out):
+    with pytest.raises(PagesFailed, match=r"/ redirects to itself over https.*--origin"):
+        export({"/": moved("https://localhost/")}, out)
+    assert "only redirects" in export({"/": moved("https://www.shop.example/")}, out).warnings[0]
+
+
+def test_a_local_address_in_the_output_is_reported(out):
+    table = {"/": "Home", "/a": links("http://localhost/")}
+    (warning,) = export(table, out).warnings
+    assert "such as /a" in warning
+    assert export(table, out, origin="http://localhost").warnings == []
+
+
+def test_no_page_is_written_compressed_and_no_archive_unpacked(out):
+    def encoded(encoding, body, kind="text/html"):
+        return Reply(200, {"content-type": kind, "content-encoding": encoding}, body)
+
+    table = {
+        "/": encoded("deflate", zlib.compress(b"Home")),
+        "/by-node": encoded("br", b"Decoded already"),
+        "/zstd": encoded("zstd", b"\x28\xb5\x2f\xfd"),
+        "/a.tar.gz": encoded("gzip", gzip.compress(b"Tar"), "application/x-tar"),
+    }
+    assert paths(export(table, out, fail_on_error=False).skipped) == ["/zstd"]
+    files = tree(out)
+    assert gzip.decompress(files.pop("a.tar.gz")) == b"Tar"
+    assert files == {"index.html": b"Home", "by-node/index.html": b"Decoded already"}

@@ -1,4 +1,5 @@
 import asyncio
+import gzip
 import json
 import re
 import shutil
@@ -7,10 +8,11 @@ import aiohttp
 import flask
 import pytest
 
-from stillframe.crawl import PagesFailed, Redirects, crawl_async
+from stillframe.crawl import PagesFailed, Redirects, Reply, Report, crawl_async
+from stillframe.errors import UsageError
 from tests.corpus.build import built
 from tests.crawl.hosting import hosted, visit
-from tests.crawl.support import paths, tree, write
+from tests.crawl.support import HTML, Pages, links, moved, paths, tree, write
 from tests.support.site import PROSE, SETTINGS
 
 SHELL = '<!doctype html><html><head><script src="/app.js" defer></script></head><body></body></html>'
@@ -178,3 +180,42 @@ async def test_an_export_can_be_the_input_of_another(build, out, tmp_path):
     shutil.rmtree(build)
     await export(out, tmp_path / "again", pages=["/", "/about"], crawl_links=False)
     assert tree(tmp_path / "again") == tree(out)
+
+
+async def test_neither_the_report_nor_a_redirect_names_the_builds_origin(out):
+    async def site(request):
+        return moved(f"https://login.example/?next={request.url}") if request.url.endswith("/in") else links("/in")
+
+    await export(site, out, integrations=[Report()])
+    assert [name for name, content in tree(out).items() if b"localhost" in content] == []
+    report = json.loads((out / "prerender-report.json").read_text())
+    assert (report["origin"], report["redirects"][0]["to"]) == (None, "https://login.example/?next=/in")
+
+
+async def test_an_app_that_always_compresses_is_rendered(out):
+    zipped = {"content-encoding": "gzip"}
+    script = Reply(200, {"content-type": "text/javascript"} | zipped, gzip.compress(ROUTER.encode()))
+    site = Pages({"/": Reply(200, HTML | zipped, gzip.compress(SHELL.encode())), "/app.js": script})
+    await export(site, out, crawl_links=False)
+    assert "<h1>At /</h1>" in (out / "index.html").read_text()
+
+
+async def test_a_builds_own_200_html_survives_partial_rebuilds(build):
+    write(build, {"200.html": SHELL + "<!-- own -->"})
+    for _ in range(2):
+        await export(build, build, only=["/about"])
+    assert "own" in (build / "200.html").read_text()
+
+
+async def test_an_authored_page_whose_source_is_gone_is_not_replaced_by_the_shell(build):
+    await export(write(build, {"docs/index.html": "<p>Authored"}), build, only=["/docs/"])
+    shutil.rmtree(build / ".stillframe")
+    with pytest.raises(UsageError, match=r"docs/index\.html is rendered already"):
+        await export(build, build, only=["/docs/"])
+    assert "Authored" in (build / "docs/index.html").read_text()
+
+
+async def test_a_copy_that_is_left_from_an_earlier_build_is_not_used(build):
+    write(build, {".stillframe/index.html.source": "<p>Old"})
+    await export(build, build, crawl_links=False)
+    assert (await export(build, build, crawl_links=False)).written == 0

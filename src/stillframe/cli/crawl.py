@@ -1,9 +1,11 @@
 import contextlib
 import fnmatch
 import re
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import FrameType
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
@@ -109,7 +111,7 @@ def command(
     if report or report_file:
         integrations.append(Report(report_file or Report.filename))
     excluded = re.compile("|".join(map(fnmatch.translate, exclude or ())))
-    with _progress() as on_progress:
+    with _stopping_cleanly(), _progress() as on_progress:
         result = crawl(
             target,
             out,
@@ -159,6 +161,25 @@ def _lines(file: Path) -> list[str]:
         return list(filter(None, map(str.strip, file.read_text("utf-8-sig").splitlines())))
     except (OSError, UnicodeError) as error:
         raise UsageError(f"cannot read {file}: {getattr(error, 'strerror', 'it is not UTF-8')}") from None
+
+
+@contextlib.contextmanager
+def _stopping_cleanly() -> Iterator[None]:
+    """Treat SIGTERM and SIGHUP as Ctrl-C, which clears the stage and cannot split a commit."""
+    received = []
+
+    def stop(number: int, frame: FrameType | None) -> None:
+        received.append(number)
+        interrupt = signal.getsignal(signal.SIGINT)  # The running loop's, which cancels the crawl.
+        (interrupt if callable(interrupt) else signal.default_int_handler)(signal.SIGINT, frame)
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, stop)
+    try:
+        yield
+    except KeyboardInterrupt:
+        sys.exit(128 + (received[0] if received else signal.SIGINT))
 
 
 @contextlib.contextmanager

@@ -10,19 +10,18 @@ from stillframe.crawl.boot import Data, authored, bootable
 from stillframe.crawl.integrations.base import Context
 from stillframe.crawl.integrations.redirects import point_fallback
 from stillframe.crawl.options import Options
+from stillframe.crawl.output import Spooled
 from stillframe.crawl.proxy import Proxy
-from stillframe.crawl.records import HTML_TYPES, bare_type
+from stillframe.crawl.records import HTML_TYPES, RenderedPage, bare_type
 from stillframe.crawl.routes import Site, route_of
-from stillframe.crawl.transports.base import Transport, fetch_within, header_dict
-from stillframe.crawl.transports.folder import MARK, SHELL
+from stillframe.crawl.transports.base import Transport, decoded, fetch_within, header_dict
+from stillframe.crawl.transports.folder import MARK, OWN_MARK, SHELL
 from stillframe.crawl.transports.http import client_for, full_config
 from stillframe.crawl.transports.origins import is_text, replace_origin
 from stillframe.errors import RenderError
-from stillframe.net.policy import as_address, is_localhost, is_public
 from stillframe.render.renderer import Renderer
 from stillframe.render.routes import Fetch, Reply, Route
 from stillframe.render.snapshot import Health, Snapshot
-from stillframe.urls import host_of
 
 MAX_DATA_BYTES = 1 << 20
 """Embedded in one page. Bing flags larger documents."""
@@ -32,8 +31,6 @@ _DATA_KINDS = ("XHR", "Fetch")
 
 class BrowserTransport(Transport):
     """A page that is not complete raises, and so counts as failed."""
-
-    mark = MARK
 
     def __init__(self, inner: Transport, options: Options) -> None:
         self._inner = inner
@@ -53,10 +50,6 @@ class BrowserTransport(Transport):
     @contextlib.asynccontextmanager
     async def opened(self, site: Site) -> AsyncIterator[None]:
         self.site = site
-        host = host_of(site.origin)
-        self._hides_origin = not self._options.origin and (
-            is_localhost(host) or (bool(as_address(host)) and not is_public(host))
-        )
         async with (
             self._inner.opened(site),
             client_for(self._config, self._proxy.targets) as self._client,
@@ -72,7 +65,7 @@ class BrowserTransport(Transport):
         is_page = request.kind == "Document" and bare_type(content_type) in HTML_TYPES and bool(document.body)
         if not is_page or 300 <= document.status < 400 or document.status >= 500:
             body = self._hidden(document.body) if is_text(bare_type(content_type)) else document.body
-            return Reply(document.status, document.headers, body)
+            return Reply(document.status, self._hidden_in_location(headers, request.url), body)
         self._documents.add(hash(document.body))
         data: dict[str, Data] = {}
         snapshot = await self._renderer.render(request.url, routes=self._routes(request, document, data))
@@ -80,7 +73,7 @@ class BrowserTransport(Transport):
             raise RenderError(self._hidden(snapshot.problem().replace(snapshot.url, "the page", 1).encode()).decode())
         headers |= snapshot.headers | {"content-type": "text/html; charset=utf-8"}
         if snapshot.redirect:
-            return Reply(snapshot.status, headers)
+            return Reply(snapshot.status, self._hidden_in_location(headers, request.url))
         original = authored(document.body, content_type, request.url)
         route = route_of(request.url[len(self.site.origin) :])
         chunks = self._chunks(snapshot, original.loaded, route)
@@ -124,6 +117,13 @@ class BrowserTransport(Transport):
         if self._options.fallback_rule:
             point_fallback(context, (f"{self.site.base}/{name}".rpartition("/")[0] for name in shells))
 
+    def mark(self, page: RenderedPage) -> None:
+        if page.emitted and (page.is_html or page.redirect):
+            is_own = self._inner.is_authored(page.filename)
+            # A stub, or a page that a callback changed, must be recognised by the next run like any other.
+            if is_own or isinstance(page.place, Spooled):
+                page.body = page.body.replace(MARK, b"") + (OWN_MARK if is_own else MARK)
+
     async def _served_shell(self) -> dict[str, bytes]:
         """A server with a single-page fallback answers a path that it does not know as it answered the pages."""
         url = f"{self.site.origin}{self.site.base}/no-such-page"
@@ -165,7 +165,8 @@ class BrowserTransport(Transport):
         headers = {**request.headers, **{name.lower(): value for name, value in self._options.headers.items()}}
         # A page that is revalidated could be answered 304, which has no body to embed.
         headers = {name: value for name, value in headers.items() if not name.startswith("if-")}
-        return await fetch_within(self._inner, request._replace(headers=headers), self._options.timeout_ms / 1000)
+        timeout_s = self._options.timeout_ms / 1000
+        return decoded(await fetch_within(self._inner, request._replace(headers=headers), timeout_s))
 
     def _chunks(self, snapshot: Snapshot, authored_urls: frozenset[str], route: str) -> dict[str, bool]:
         chunks = {}
@@ -194,8 +195,16 @@ class BrowserTransport(Transport):
     def _is_own(self, url: str) -> bool:
         return url.startswith(f"{self.site.origin}/")
 
+    def _hidden_in_location(self, headers: dict[str, str], url: str) -> dict[str, str]:
+        """A redirect to another site may name the page to come back to."""
+        path, mark, query = headers.get("location", "").partition("?")
+        if (hidden := self._hidden(query.encode()).decode()) == query:
+            return headers
+        self._note("origin", route_of(url[len(self.site.origin) :]))
+        return headers | {"location": path + mark + hidden}
+
     def _hidden(self, body: bytes) -> bytes:
-        return replace_origin(body, self.site.origin, "") if self._hides_origin else body
+        return replace_origin(body, self.site.origin, "") if self.site.temporary else body
 
 
 def _export_config(config: Config) -> Config:

@@ -35,6 +35,7 @@ class Engine:
         """By route and by spelling. None for what is not to be visited."""
         self._assets: dict[str, Entry] = {}
         self._ambiguous: set[str] = set()
+        self._naming_origin: str | None = None
         self._pages_done = False
         self._found = 0
         self._done = 0
@@ -89,6 +90,18 @@ class Engine:
             self._frontier.close()
         self._sort()
         self._check(1)
+        self._warn()
+
+    def _warn(self) -> None:
+        result = self._result
+        if self._naming_origin:
+            result.warnings.append(
+                f"files such as {self._naming_origin} have URLs on the build's local address; "
+                "give the public one with --origin"
+            )
+        if self._options.only is None and len(result.pages) == len(result.redirects) > 0:
+            source, to, _ = result.redirects[0]
+            result.warnings.append(f"only redirects were found, such as from {source} to {redacted(to)}")
 
     async def _drain(self) -> None:
         workers = [asyncio.create_task(self._work()) for _ in range(self._options.concurrency)]
@@ -127,6 +140,8 @@ class Engine:
             route, entry.referrers, visit.filename, job.emit and bool(visit.filename), visit.status, visit.headers,
             visit.duration_ms, redirect, output, place,
         )  # fmt: skip
+        if visit.names_origin:
+            self._naming_origin = min(self._naming_origin or route, route)
         if redirect:
             self._result.redirects.append(redirect)
         for spelling in visit.files:

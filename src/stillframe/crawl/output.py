@@ -162,6 +162,8 @@ class Output:
                     beside.write_bytes(body)
                     moves.append((beside, path, os.path.lexists(path)))
                     count += 1
+            # If the process is killed here, the copies of what a render replaces are already in place.
+            moves.sort(key=lambda move: move[2])
             for number, (source, target, replaces) in enumerate(moves):
                 if replaces:
                     _keep(target, backup := self._work / "old" / str(number))

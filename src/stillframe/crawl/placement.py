@@ -1,5 +1,6 @@
 """Settles which page gets which file, once all are known, so that the outcome does not depend on their order."""
 
+import contextlib
 import html
 import unicodedata
 from collections.abc import Iterator
@@ -7,7 +8,8 @@ from pathlib import Path
 
 from stillframe.crawl.output import Filed, Output
 from stillframe.crawl.records import RedirectRecord, RenderedPage, Result, SkippedPage
-from stillframe.crawl.routes import checked_filename, normalize_path, normalize_route
+from stillframe.crawl.routes import Site, checked_filename, normalize_path, normalize_route, output_filename
+from stillframe.errors import InvalidUrl
 
 
 class Names:
@@ -34,7 +36,9 @@ class Names:
         return self._folded.get(_fold(filename))
 
 
-def settle_names(result: Result, output: Output, *, stubs: bool) -> list[SkippedPage]:
+def settle_names(
+    result: Result, output: Output, site: Site, auto_subfolder_index: bool, *, stubs: bool
+) -> list[SkippedPage]:
     """Give each page its file, and each redirect its stub. Returns the pages that collide.
 
     A page that loses its file moves to `result.skipped`. Two that differ in case only are both kept if they can be.
@@ -70,7 +74,7 @@ def settle_names(result: Result, output: Output, *, stubs: bool) -> list[Skipped
         for records in (result.pages, result.assets):
             records[:] = [page for page in records if page not in lost]
         result.skipped.sort(key=lambda skipped: skipped.path)
-    _make_stubs(result, names, stubs=stubs)
+    _make_stubs(result, names, site, auto_subfolder_index, stubs=stubs)
     return collisions
 
 
@@ -94,11 +98,15 @@ def stub(target: str) -> str:
     )
 
 
-def _make_stubs(result: Result, names: Names, *, stubs: bool) -> None:
+def _make_stubs(result: Result, names: Names, site: Site, auto_subfolder_index: bool, *, stubs: bool) -> None:
     hops = {redirect.source: redirect for redirect in result.redirects}
     for page in result.pages:
         if page.redirect:
-            page.html = stub(_destination(page.redirect, hops))
+            page.html = stub(target := _destination(page.redirect, hops))
+            # The page that it points to is not among the names if this run leaves it out.
+            with contextlib.suppress(InvalidUrl):
+                if target.startswith("/") and site.holds(target):
+                    page.emitted &= page.filename != output_filename(site.relative(target), auto_subfolder_index)
             # A stub for `/index.html` or `/About` must not take the file of the page that it points to.
             page.emitted = page.emitted and stubs and not (names.rival(page.filename) or names.twin(page.filename))
             if page.emitted:

@@ -34,6 +34,8 @@ class Site:
     origin: str
     base: str = ""
     """Such as `/shop`; empty at the root."""
+    temporary: bool = False
+    """Whether the origin is a local one that only the build knows."""
 
     def holds(self, route: str) -> bool:
         return route.startswith(self.base) and route[len(self.base) : len(self.base) + 1] in ("", "/", "?")

@@ -17,7 +17,7 @@ from stillframe.crawl.engine import Engine
 from stillframe.crawl.integrations.base import Context
 from stillframe.crawl.lanes import Lanes, Local, helper_setup
 from stillframe.crawl.options import Options, Seed, seed_list, settled
-from stillframe.crawl.output import Output, Spooled
+from stillframe.crawl.output import Output
 from stillframe.crawl.placement import settle_names, stage_pages
 from stillframe.crawl.records import PagesFailed, Result
 from stillframe.crawl.routes import Site, normalize_path
@@ -25,7 +25,8 @@ from stillframe.crawl.targets import transport_for
 from stillframe.crawl.transports.base import Transport
 from stillframe.crawl.visit import Rules
 from stillframe.errors import CrawlError, UsageError
-from stillframe.urls import origin_of, page_url
+from stillframe.net.policy import as_address, is_localhost, is_public
+from stillframe.urls import host_of, origin_of, page_url
 
 
 def crawl(target: Any, out: str | os.PathLike[str], **options: Any) -> Result:
@@ -70,7 +71,7 @@ async def export(transport: Transport, output: Output, options: Options) -> Resu
                 stubs = options.redirect_stubs
                 if stubs is None:
                     stubs = not any(getattr(each, "handles_redirects", False) for each in options.integrations)
-                collisions = settle_names(result, output, stubs=stubs)
+                collisions = settle_names(result, output, site, options.auto_subfolder_index, stubs=stubs)
                 if collisions and options.fail_on_error:
                     raise PagesFailed(collisions)
                 await transport.finish(context)
@@ -91,7 +92,9 @@ async def export(transport: Transport, output: Output, options: Options) -> Resu
 def _site(transport: Transport, options: Options) -> Site:
     url = page_url(options.origin or transport.origin(render=options.render))
     base = normalize_path(f"/{options.base.lstrip('/')}" if options.base else url if options.origin else "/")
-    return Site(origin_of(url), base.removesuffix("/"))
+    host = host_of(url)
+    is_local = is_localhost(host) or (bool(as_address(host)) and not is_public(host))
+    return Site(origin_of(url), base.removesuffix("/"), is_local and not options.origin)
 
 
 async def _visit_all(transport: Transport, site: Site, options: Options, output: Output, result: Result) -> None:
@@ -151,9 +154,7 @@ def _stage_files(context: Context, transport: Transport, output: Output, result:
             page.emitted = False
             result.warnings.append(f"{page.path} is not written, because an integration emitted {page.filename}")
     for page in result.pages:
-        # A stub, or a page that a callback changed, must be recognised by the next run like any other.
-        if page.emitted and isinstance(page.place, Spooled) and (page.is_html or page.redirect) and transport.mark:
-            page.body = page.body.replace(transport.mark, b"") + transport.mark
+        transport.mark(page)
     taken = stage_pages(result, output) | emitted
     for filename, source in transport.other_files(context).items():
         if filename not in taken:

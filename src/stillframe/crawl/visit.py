@@ -1,7 +1,7 @@
 """The work for one page: fetch it, find its links, stage its file. It runs in any thread or process."""
 
+import gzip
 import time
-import zlib
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,19 +11,20 @@ from msgspec import Struct
 from stillframe.crawl.links import Scanner, parse
 from stillframe.crawl.output import CLASHES, Stage
 from stillframe.crawl.records import HTML_TYPES, bare_type
-from stillframe.crawl.routes import Site, file_path, filename_for, route_of, spelling_of, split_route
-from stillframe.crawl.transports.base import MAX_BODY_BYTES, TooLarge, header_dict
+from stillframe.crawl.routes import Site, file_path, filename_for, normalize_path, route_of, spelling_of, split_route
+from stillframe.crawl.transports.base import GZIP_MAGIC, MAX_BODY_BYTES, BadBody, TooLarge, decoded_body, header_dict
 from stillframe.crawl.wire import PeerGone
 from stillframe.errors import CrawlError, InvalidUrl, StillframeError
 from stillframe.net.folder import media_type
 from stillframe.render.routes import Fetch, Reply
-from stillframe.urls import absolute, redacted
+from stillframe.urls import absolute, origin_of, redacted
 
 Fetcher = Callable[[Fetch], Awaitable[Reply]]
 
 REDIRECTS = frozenset({301, 302, 303, 307, 308})
 
 _MOST_HOPS = 10
+_GZIP_SUFFIXES = (".gz", ".tgz", ".svgz")
 
 
 class Job(Struct, array_like=True, gc=False):
@@ -48,6 +49,8 @@ class Visit(Struct, array_like=True, gc=False):
     redirect: str | None = None
     failure: str | None = None
     retry: bool = False
+    names_origin: bool = False
+    """Whether it has a URL on an origin that only the build knows."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +75,7 @@ class Visitor:
         self._scanner = Scanner(rules.site.origin, rules.keep_query)
         self._page_headers = {"accept": "text/html,*/*", rules.hint_header: "1", **rules.headers}
         self._file_headers = {"accept": "*/*", **rules.headers}
+        self._temporary = f"{rules.site.origin}/".encode() if rules.site.temporary else None
 
     async def visit(self, job: Job, fetch: Fetcher) -> Visit:
         """Suspends only where `fetch` does. Raises only what ends the run: a disk error, or the loss of Node."""
@@ -80,13 +84,20 @@ class Visitor:
             url, body = await self._fetch(job, fetch, visit)
             visit.duration_ms = (time.perf_counter() - started) * 1000
             self._read(job, url, body, visit)
-        except (_Failure, InvalidUrl, TooLarge) as error:
+        except (_Failure, InvalidUrl, BadBody) as error:
             return Visit(failure=str(error) if isinstance(error, _Failure) else f"failed: {error}")
         except PeerGone as error:
             raise CrawlError(f"{error} while it was asked for {job.spelling}") from None
         except Exception as error:
             cause = error if isinstance(error, StillframeError) else f"{type(error).__name__}: {error}"
             return Visit(failure=f"failed: {cause}", retry=True)
+        if self._temporary and job.emit:
+            visit.names_origin = self._temporary in (visit.redirect.encode() if visit.redirect else body)
+        # Servers call such a file an encoding of its content, and it has been decoded as one.
+        if visit.filename.endswith(_GZIP_SUFFIXES) and not (
+            job.filename or visit.redirect or body.startswith(GZIP_MAGIC)
+        ):
+            visit.body = body = gzip.compress(body, mtime=0)
         # A name without an extension may turn out to be the folder of other pages.
         if job.emit and not (visit.failure or visit.redirect) and "." in visit.filename.rpartition("/")[2]:
             try:
@@ -113,6 +124,8 @@ class Visitor:
                 if not target or not target.startswith(("http:", "https:")):
                     raise _Failure(f'redirects to "{redacted(headers["location"])}", which is no http or https URL')
                 spelling = spelling_of(target, url, origin, keep_query=self.rules.keep_query)
+                if not spelling:
+                    _refuse_scheme_change(url, target)
                 if not spelling or not (job.is_asset or route_of(spelling) == route_of(job.spelling)):
                     visit.redirect = "/" + target[len(origin) :].lstrip("/") if spelling else target
                     return url, b""
@@ -165,12 +178,17 @@ class Visitor:
 
 
 def _decoded(body: bytes, headers: dict[str, str]) -> bytes:
-    """Some apps compress whether or not they were asked to."""
-    if headers.pop("content-encoding", None) == "gzip" and body.startswith(b"\x1f\x8b"):
-        inflater = zlib.decompressobj(31)
-        body = inflater.decompress(body, MAX_BODY_BYTES + 1)
-        if not inflater.eof and len(body) <= MAX_BODY_BYTES:
-            raise _Failure("answered with gzip data that is cut short")
+    if encoding := headers.pop("content-encoding", None):
+        body = decoded_body(body, encoding, bare_type(headers.get("content-type", "")))
     if len(body) > MAX_BODY_BYTES:
         raise TooLarge
     return body
+
+
+def _refuse_scheme_change(url: str, target: str) -> None:
+    """The host of the export serves both schemes from one file, so the stub would point at itself."""
+    if origin_of(url).partition(":")[2] == origin_of(target).partition(":")[2] and (
+        normalize_path(url) == normalize_path(target)
+    ):
+        scheme = target.partition(":")[0]
+        raise _Failure(f"redirects to itself over {scheme}; give an {scheme}:// address as the target or as --origin")

@@ -8,6 +8,7 @@ import msgspec
 
 from stillframe.crawl.integrations.base import Context, Shipped
 from stillframe.crawl.records import RedirectRecord, RenderedPage, SkippedPage
+from stillframe.crawl.transports.origins import replace_origin
 
 
 @dataclass(frozen=True)
@@ -20,10 +21,11 @@ class Report(Shipped):
 
     def teardown(self, context: Context) -> None:
         files = list(dict.fromkeys(file.filename for file in context.files))
+        hidden = context.options.render and context.site.temporary
         report = {
             "generatedAt": datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
             "mode": context.mode,
-            "origin": context.origin,
+            "origin": None if hidden else context.origin,
             "totals": {
                 "pages": len(context.pages),
                 "written": sum(page.emitted for page in context.pages),
@@ -37,7 +39,8 @@ class Report(Shipped):
             "skipped": [skipped_json(skipped) for skipped in context.skipped],
             "files": files,
         }
-        context.emit_file(self.filename, msgspec.json.format(msgspec.json.encode(report)) + b"\n")
+        text = msgspec.json.format(msgspec.json.encode(report)) + b"\n"
+        context.emit_file(self.filename, replace_origin(text, context.origin, "") if hidden else text)
 
 
 def redirect_json(redirect: RedirectRecord) -> dict[str, Any]:

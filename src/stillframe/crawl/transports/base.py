@@ -3,11 +3,14 @@
 import asyncio
 import contextlib
 import threading
+import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from stillframe.crawl.records import RenderedPage, bare_type
 from stillframe.crawl.routes import Site
+from stillframe.crawl.transports.origins import is_text
 from stillframe.errors import CrawlError
 from stillframe.render.routes import Fetch, Reply
 
@@ -17,9 +20,17 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 
 MAX_BODY_BYTES = 256 << 20
+GZIP_MAGIC = b"\x1f\x8b"
+
+_MAGIC = {"gzip": (GZIP_MAGIC,), "x-gzip": (GZIP_MAGIC,), "deflate": (b"x\x01", b"x^", b"x\x9c", b"x\xda")}
+_OF_THE_ENCODING = ("content-encoding", "content-length")
 
 
-class TooLarge(CrawlError):
+class BadBody(CrawlError):
+    """Trying again would not mend it."""
+
+
+class TooLarge(BadBody):
     def __init__(self) -> None:
         super().__init__(f"its body is larger than the limit of {MAX_BODY_BYTES >> 20} MB")
 
@@ -31,8 +42,6 @@ class Transport:
     """The seed when none is given."""
     knows_its_routes = True
     """False if it has a page for any path."""
-    mark = b""
-    """What each page that is written ends with."""
     site: Site
 
     async def fetch(self, request: Fetch) -> Reply:
@@ -78,6 +87,13 @@ class Transport:
     async def shells(self, context: "Context") -> dict[str, bytes] | None:
         """After a render: each `200.html` that the site needs, by filename. None if it cannot tell."""
         return None
+
+    def is_authored(self, filename: str) -> bool:
+        """After `shells`: whether the build has a page of this name that no shell stands in for."""
+        return False
+
+    def mark(self, page: RenderedPage) -> None:
+        """Called for each page after the integrations, to leave a sign in it for the next run."""
 
     def other_files(self, context: "Context") -> Mapping[str, Path]:
         """Files to copy where no page has their name."""
@@ -141,6 +157,36 @@ def header_dict(headers: Mapping[str, str] | Sequence[tuple[str, str]]) -> dict[
             value = _from_wire(value)
         joined[name] = f"{joined[name]}, {value}" if name in joined else value
     return joined
+
+
+def decoded(reply: Reply) -> Reply:
+    """Some apps compress whether or not they were asked to. Raises `BadBody`."""
+    pairs = reply.headers.items() if hasattr(reply.headers, "items") else reply.headers
+    if not any(name.lower() == "content-encoding" for name, _ in pairs):
+        return reply
+    headers = header_dict(reply.headers)
+    kind = bare_type(headers.get("content-type", ""))
+    body = decoded_body(reply.body, headers["content-encoding"], kind)
+    return Reply(reply.status, [pair for pair in pairs if pair[0].lower() not in _OF_THE_ENCODING], body)
+
+
+def decoded_body(body: bytes, encoding: str, kind: str) -> bytes:
+    """The header alone proves nothing: Node's `fetch` decodes a body and leaves the header on it."""
+    encoding = encoding.strip().lower()
+    if body.startswith(_MAGIC.get(encoding, ())):
+        inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
+        try:
+            body = inflater.decompress(body, MAX_BODY_BYTES + 1)
+        except zlib.error:
+            raise BadBody(f"its {encoding} data is damaged") from None
+        if not inflater.eof:
+            raise TooLarge if len(body) > MAX_BODY_BYTES else BadBody(f"its {encoding} data is cut short")
+    elif encoding in ("br", "zstd", "deflate") and is_text(kind):
+        try:
+            body.decode()
+        except UnicodeError:
+            raise BadBody(f"it is compressed with {encoding}, which was not asked for") from None
+    return body
 
 
 def in_thread(function: Callable[..., _T], *arguments: Any) -> asyncio.Future[_T]:

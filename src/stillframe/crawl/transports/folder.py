@@ -19,6 +19,8 @@ from stillframe.net.folder import Folder, media_type
 from stillframe.render.routes import Fetch, Reply
 
 MARK = b"<!--stillframe-->\n"
+OWN_MARK = b"<!--from its own file-->" + MARK
+"""On a page that no shell can give again."""
 SHELL = "200.html"
 
 _KEPT = ".stillframe/{}.source"
@@ -55,19 +57,26 @@ class _Build(Folder):
     def _undo_renders(self) -> None:
         sources = self.sources
         rendered = {name for name, path in sources.items() if media_type(path) == "text/html" and is_rendered(path)}
+        own = {name for name in rendered if is_rendered(sources[name], OWN_MARK)}
         noted = RULES_FILE in sources and FALLBACK_NOTE.encode() in sources[RULES_FILE].read_bytes()
         for name in [name for name in sources if PurePosixPath(name).name == "index.html"]:
             shell = _beside(name, SHELL)
             # A build may have a 200.html of its own, and its index.html is then kept like any other page.
-            if shell in sources and (rendered or noted) and not (self.root / _KEPT.format(name)).is_file():
+            is_kept = name in own if name in rendered else (self.root / _KEPT.format(name)).is_file()
+            if shell in sources and (rendered or noted) and not is_kept:
                 clean = sources.pop(shell)
                 sources[name] = clean if name in rendered else sources[name]
                 self.shells.add(name)
-        for name in rendered - self.shells:
-            if (kept := self.root / _KEPT.format(name)).is_file():
+        for name in sorted(rendered - self.shells):
+            if name not in own:
+                sources.pop(name, None)
+            elif (kept := self.root / _KEPT.format(name)).is_file():
                 sources[name] = kept
             else:
-                sources.pop(name, None)
+                raise UsageError(
+                    f"{self.root / name} is rendered already, and the page that it was made from is not in "
+                    f"{_KEPT.format(name)}; build the site again"
+                )
 
 
 class FolderTransport(BlockingTransport):
@@ -77,6 +86,8 @@ class FolderTransport(BlockingTransport):
         self._root = Path(root).resolve()
         self._render = render
         self._fallbacks: set[str] = set()
+        self._shells: set[str] = set()
+        """The `200.html` files that are not the build's own."""
 
     def origin(self, *, render: bool) -> str:
         # Apps take the host `localhost` for development. This one is just as secure a context.
@@ -129,14 +140,19 @@ class FolderTransport(BlockingTransport):
         for name in {"index.html", *self._fallbacks, *build.shells} & build.sources.keys():
             shell = _beside(name, SHELL)
             found[shell] = build.sources.get(shell, build.sources[name]).read_bytes()
-        for page in context.pages:
-            name = page.filename
-            is_shell = (
-                PurePosixPath(name).name == "index.html" and _beside(name, SHELL) in found.keys() - build.sources.keys()
-            )
-            if self._in_place and page.emitted and name in build.sources and not is_shell:
+        self._shells = found.keys() - build.sources.keys()
+        if self._in_place:
+            # The copy of an index.html also tells the next run that the 200.html beside it is the build's.
+            indexes = (_beside(name, "index.html") for name in build.sources if PurePosixPath(name).name == SHELL)
+            for name in filter(
+                self.is_authored, {*indexes, *(page.filename for page in context.pages if page.emitted)}
+            ):
                 context.output.write(_KEPT.format(name), build.sources[name].read_bytes())
         return found
+
+    def is_authored(self, filename: str) -> bool:
+        is_shell = PurePosixPath(filename).name == "index.html" and _beside(filename, SHELL) in self._shells
+        return filename in self._build.sources and not is_shell
 
     def other_files(self, context: Context) -> Mapping[str, Path]:
         if self._in_place:
@@ -151,10 +167,10 @@ class FolderTransport(BlockingTransport):
         return found.relative_to(self._build.root).as_posix() if found else None
 
 
-def is_rendered(file: Path) -> bool:
+def is_rendered(file: Path, mark: bytes = MARK) -> bool:
     with contextlib.suppress(OSError), file.open("rb") as opened:
-        opened.seek(-len(MARK), os.SEEK_END)
-        return opened.read() == MARK
+        opened.seek(-len(mark), os.SEEK_END)
+        return opened.read() == mark
     return False
 
 
