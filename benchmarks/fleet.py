@@ -212,17 +212,19 @@ async def throughput(folder: Path, rounds: int) -> None:
     cases = read_cases(site / "cases.json", None)
 
     async def run(name: str, server: Service) -> None:
-        result = await asyncio.to_thread(measure, cases, origin.url, server.url, os.getpid(), 8, 2)
+        result = await asyncio.to_thread(measure, cases, origin.url, server.url, os.getpid(), 8, 4)
         rates[name].append(result["complete_per_s"])
-        show(name, f"{result['complete_per_s']:.1f} pages/s, {result['complete']} complete")
+        show(name, "{complete_per_s} pages/s, {complete} complete, {cpu_ms_per_page} ms of CPU".format(**result))
 
     with servers.origin(site, 20) as origin:
-        for _ in range(rounds):
-            async with Service(folder) as server:
-                await run("embedded", server)
-            async with hub(folder) as server, worker_process(server, "worker") as worker:
-                await eventually(lambda worker=worker: "takes jobs" in worker.log())
-                await run("remote", server)
+        for name in (["embedded", "remote", "remote", "embedded"] * rounds)[: 2 * rounds]:
+            if name == "embedded":
+                async with Service(folder) as server:
+                    await run(name, server)
+            else:
+                async with hub(folder) as server, worker_process(server, "worker") as worker:
+                    await eventually(lambda worker=worker: "takes jobs" in worker.log())
+                    await run(name, server)
     show("Remote over embedded", f"{statistics.mean(rates['remote']) / statistics.mean(rates['embedded']):.2f}x")
 
 

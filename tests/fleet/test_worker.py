@@ -9,7 +9,10 @@ import pytest
 from aiohttp import web
 
 import stillframe
+from stillframe.config import Config, merge_config
 from stillframe.errors import ConfigError
+from stillframe.fleet.remote.source import RemoteSource
+from stillframe.fleet.uploads import Upload, judged
 from tests.fleet import support
 from tests.fleet.support import Process, add_list, api, hub, status_when, worker_process
 from tests.support.service import TOKEN, eventually
@@ -76,7 +79,7 @@ async def test_a_custom_renderer_runs_at_the_rate_given_and_a_hasty_stop_hands_j
     assert (queue["running"], queue["new"]) == (0, 1)
 
 
-async def test_a_worker_waits_for_its_server_renews_its_lease_and_outlives_a_restart(tmp_path, site):
+async def test_a_worker_waits_for_its_server_and_outlives_a_restart(tmp_path, site):
     url, opened = gated(site, "/slow")
     async with hub(tmp_path, settings={"lease_ms": 1_000}) as server:
         await add_list(server, [url])
@@ -89,6 +92,13 @@ async def test_a_worker_waits_for_its_server_renews_its_lease_and_outlives_a_res
             await server.start()
             await status_when(server, all_fresh(1))
         assert "At last" in (await server.get(url)).text
+
+
+async def test_a_render_that_outlasts_its_lease_keeps_it(tmp_path, site):
+    async with hub(tmp_path, settings={"lease_ms": 2_000}) as server:
+        async with await stillframe.start_worker(server.control_url, **OPTIONS):
+            assert (await server.get(site.page(PROSE, delay=4))).status == 200
+        assert len(site.hits("/page-1")) == 1
 
 
 async def test_a_draining_server_still_takes_the_result_that_a_client_waits_for(tmp_path, site):
@@ -108,6 +118,26 @@ async def test_a_page_that_the_worker_may_not_render_gives_up_visibly(server, si
         await status_when(server, lambda status: status["queue"]["gave_up"])
     assert "--allow localhost" in (await api(server, "/api/queue/failed"))["jobs"][0]["error"]
     assert site.requests == []
+
+
+async def test_a_result_from_a_lost_lease_is_kept_only_if_no_newer_one_is(server, site):
+    def result(text):
+        return judged(url, Upload(200, {}, support.html(text).encode()), Config())
+
+    url = f"{site.url}/a"
+    # The site stands in for a proxy, which must not be asked for a server on this machine.
+    settings = {"servers": [server.control_url], "token": TOKEN, "network": {"http_proxy": site.url}}
+    source = RemoteSource(merge_config(Config(), settings, {"harper": {"worker_id": "late"}}))
+    await source.connect()
+    await add_list(server, [url])
+    leases = []
+    for _ in range(3):
+        leases += await source.claim(1)
+        await support.operate(server, "register-worker", "late")
+    assert await source.finish(leases[1], result("Second")) == "stored"
+    assert await source.finish(leases[0], result("First")) == "outdated"
+    await source.close()
+    assert ("Second" in (await server.get(url)).text, site.requests) == (True, [])
 
 
 async def test_a_wrong_set_up_is_named_at_once(server):

@@ -13,6 +13,7 @@ from stillframe.cli.control import (
     Server,
     ago,
     connected,
+    explain_the_wait,
     follow_the_queue,
     print_json,
     print_table,
@@ -21,7 +22,7 @@ from stillframe.cli.control import (
     warn,
 )
 from stillframe.errors import UsageError
-from stillframe.fleet.reports import Unwarmed
+from stillframe.fleet.reports import Status, Unwarmed
 
 command = App(name="cache", help="Warm, purge or show a server's pages.")
 
@@ -58,6 +59,7 @@ async def warm(
     if bool(wanted) == bool(sitemap) or (sitemap and device):
         raise UsageError("give URLs, with any --device, or else --sitemap")
     async with connected(server) as api:
+        before = await api.get("/api/status", Status)
         queued = (await api.post("/api/sitemaps/render", dict[str, int], name=sitemap))["queued"] if sitemap else 0
         for start in range(0, len(wanted), _AT_ONCE):
             part = wanted[start : start + _AT_ONCE]
@@ -65,7 +67,13 @@ async def warm(
                 "queued"
             ]
         print(f"{queued:,} pages queued", flush=True)
-        failures = 0 if not wait else await follow_the_queue(api) if sitemap else await _follow(api, wanted, device)
+        if not wait:
+            return 0
+        if sitemap:
+            failures = await follow_the_queue(api, before)
+        else:
+            explain_the_wait(before, set())
+            failures = await _follow(api, wanted, device)
     if failures:
         warn(f"{failures:,} failed")
     return 1 if failures else 0

@@ -21,6 +21,7 @@ from stillframe.config import Config
 from stillframe.errors import ConfigError, StillframeError, Unreachable, UsageError
 from stillframe.fleet.capacity import in_words
 from stillframe.fleet.remote.link import Link, Rejected, server_url
+from stillframe.fleet.reports import Status
 from stillframe.service.access import known_token
 from stillframe.urls import authority
 
@@ -90,10 +91,8 @@ async def connected(server: Server | None) -> AsyncIterator[Api]:
         await api.link.close()
 
 
-async def follow_the_queue(api: Api) -> int:
-    """Shows progress until no job is due or running. Returns how many pages have failed by then."""
-    from stillframe.fleet.reports import Status
-
+async def follow_the_queue(api: Api, before: Status) -> int:
+    """Shows progress until no job is due or running. Returns how many more pages are failing than `before`."""
     with progress() as bars:
         bar, most, told = bars.add_task("Rendering", total=None), 0, set[str]()
         while True:
@@ -103,12 +102,16 @@ async def follow_the_queue(api: Api) -> int:
             most = max(most, left)
             bars.update(bar, total=most, completed=most - left)
             if not left:
-                return status.failing
-            hindrances = {"the queue is paused": queue.paused, "there is no worker": not status.workers}
-            for hindrance in {text for text, holds in hindrances.items() if holds} - told:
-                told.add(hindrance)
-                warn(f"waiting, since {hindrance}")
+                return max(status.failing - before.failing, 0)
+            explain_the_wait(status, told)
             await asyncio.sleep(POLL_S)
+
+
+def explain_the_wait(status: Status, told: set[str]) -> None:
+    hindrances = {"the queue is paused": status.queue.paused, "there is no worker": not status.workers}
+    for hindrance in {text for text, holds in hindrances.items() if holds} - told:
+        told.add(hindrance)
+        warn(f"waiting, since {hindrance}")
 
 
 def progress() -> Progress:

@@ -22,7 +22,7 @@ from stillframe.cli.control import (
 )
 from stillframe.errors import UsageError
 from stillframe.fleet.capacity import in_words
-from stillframe.fleet.reports import SitemapInfo
+from stillframe.fleet.reports import SitemapInfo, Status
 
 command = App(name="sitemap", help="Keep the pages of a sitemap, or of a list of URLs, fresh.")
 
@@ -59,6 +59,7 @@ async def add(
     source = {"name": name, "urls": urls_in(urls)} if urls else {"url": name}
     intervals = {"refresh_s": _seconds(refresh, "--refresh"), "reread_s": _seconds(reread, "--reread")}
     async with connected(server) as api:
+        before = await api.get("/api/status", Status)
         info = await _when_read(
             api, await api.post("/api/sitemaps", SitemapInfo, devices=device, **source, **intervals)
         )
@@ -68,8 +69,8 @@ async def add(
             warn(trouble)
         if info.problems and info.next_read_at:
             warn(f"it stays added, and is read again {ago(info.next_read_at, time.time())}")
-        if wait and (failing := await follow_the_queue(api)):
-            warn(f"{failing:,} pages are failing; see `stillframe queue failed` and the server's log")
+        if wait and (failing := await follow_the_queue(api, before)):
+            warn(f"{failing:,} pages failed meanwhile, and will be retried; the server's log says why")
             return 1
     return 1 if info.problems else 0
 

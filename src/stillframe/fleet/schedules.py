@@ -6,6 +6,7 @@ Every server runs this. A sitemap's lease decides who reads it, so there is no l
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import Sequence
 from typing import Literal
 
@@ -26,6 +27,8 @@ log = logging.getLogger(__name__)
 MAX_SITEMAPS = 10_000
 
 _LOOK_S = 1.0
+_RAREST_LOOK_S = 5.0
+"""A look reads every sitemap's record, so with thousands it is taken less often."""
 _LEAST_LEASE_S = 2.0
 _READERS = 4
 _POLL_S = 0.05
@@ -110,13 +113,14 @@ class Schedules:
         try:
             while True:
                 self._look_now.clear()
+                began = time.monotonic()
                 with contextlib.suppress(StoreError):  # Whoever serves requests reports that.
                     while len(readers) < _READERS and (lease := await self._store.sitemaps.claim(self._lease_s)):
                         readers.add(reader := asyncio.create_task(self._read_in_background(lease)))
                         reader.add_done_callback(readers.discard)
                         reader.add_done_callback(lambda _: self._look_now.set())
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(_LOOK_S):
+                    async with asyncio.timeout(min(max(_LOOK_S, 50 * (time.monotonic() - began)), _RAREST_LOOK_S)):
                         await self._look_now.wait()
         finally:
             for reader in readers:

@@ -136,7 +136,7 @@ class HarperApi:
         new = await json_body(request, _Sitemap, MAX_LIST_BYTES)
         name = await self._fleet.sitemaps.add(
             new.name,
-            urls=None if new.is_sitemap else new.url_list,
+            urls=None if new.is_sitemap else new.url_list or None,
             devices=new.device_types,
             refresh_s=new.refresh_interval and new.refresh_interval / 1000,
         )

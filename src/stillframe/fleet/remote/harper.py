@@ -18,9 +18,8 @@ from stillframe.errors import StillframeError, Unreachable
 from stillframe.fleet import harper
 from stillframe.fleet.keys import Payload, RenderRequest
 from stillframe.fleet.log import Outage
-from stillframe.fleet.remote.link import Backoff, Link, may_pass
+from stillframe.fleet.remote.link import Backoff, Link, is_loopback, may_pass
 from stillframe.fleet.results import Failed, Rendered, Result, inflate
-from stillframe.net.policy import is_localhost
 from stillframe.net.sitemap_formats import timestamp
 from stillframe.store import Job
 from stillframe.urls import authority, canonical_host, host_of, origin_of
@@ -170,8 +169,7 @@ class PluginSource(HarperSource[harper.PluginJob]):
             return
         node = next((node for node in self._nodes.values() if host_of(node.origin) == host), None)
         if node is None and len(self._nodes) < _MOST_NODES:
-            local = is_localhost(host) or host == "127.0.0.1"
-            origin = f"{'http' if local else 'https'}://{authority(host, self._config.queue_port)}"
+            origin = f"{'http' if is_loopback(host) else 'https'}://{authority(host, self._config.queue_port)}"
             node = self._nodes[origin] = _Node(origin, self._config)
         at = status.updated_time
         at = (timestamp(at[:100]) or 0) * 1000 if isinstance(at, str) else at

@@ -15,7 +15,7 @@ from stillframe.config.fleet import BackoffSettings
 from stillframe.errors import ConfigError, InvalidUrl, StillframeError, Unreachable
 from stillframe.fleet.rules import retry_after_s
 from stillframe.net.client import Client, Fetched, dialler_for
-from stillframe.net.policy import Policy
+from stillframe.net.policy import Policy, as_address, is_localhost
 from stillframe.urls import host_and_port, origin_of, page_url, redacted
 
 _PASSING = (408, 429, 502, 503, 504)
@@ -58,7 +58,9 @@ class Link:
     ) -> Fetched:
         """Raises `Unreachable` or `Rejected`."""
         if (client := self._clients.get(origin)) is None:
-            dialler = dialler_for(self._config, Policy().allowing(*host_and_port(origin)))
+            host, port = host_and_port(origin)
+            # A proxy would be shown the password, and could not reach this machine's loopback anyway.
+            dialler = dialler_for(Config() if is_loopback(host) else self._config, Policy().allowing(host, port))
             client = self._clients[origin] = Client(dialler, ca_file=self._config.network.ca_file)
         sent = self._headers | dict(headers)
         reply = await client.fetch(origin + path, method=method, data=body or None, headers=sent, timeout_s=timeout_s)
@@ -102,6 +104,10 @@ class Backoff:
 
     def succeeded(self) -> None:
         self.until, self._strikes = 0, 0
+
+
+def is_loopback(host: str) -> bool:
+    return address.is_loopback if (address := as_address(host)) else is_localhost(host)
 
 
 def refused_login(origin: str) -> ConfigError:
