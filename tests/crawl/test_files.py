@@ -1,3 +1,4 @@
+import asyncio
 import gzip
 import os
 import zlib
@@ -6,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from stillframe.crawl import CrawlError, Integration, PagesFailed, Reply, Seed, crawl, crawl_async
-from tests.crawl.support import HTML, Pages, links, moved, paths, tree, typed, write
+from tests.crawl.support import HTML, Pages, links, moved, paths, stillframe_crawl, tree, typed, write
 
 
 def export(table, out, **options):
@@ -204,3 +205,35 @@ def test_no_page_is_written_compressed_and_no_archive_unpacked(out):
     files = tree(out)
     assert gzip.decompress(files.pop("a.tar.gz")) == b"Tar"
     assert files == {"index.html": b"Home", "by-node/index.html": b"Decoded already"}
+
+
+@pytest.mark.parametrize("error", [SystemExit(0), asyncio.CancelledError()])
+def test_an_async_app_that_exits_or_is_cancelled_fails_its_page(out, error):
+    async def app(scope, receive, send):
+        if scope["type"] == "http":
+            raise error
+
+    with pytest.raises(PagesFailed, match=f"Prerendering / failed: the app raised {type(error).__name__}"):
+        crawl(app, out, retries=0)
+
+
+def test_an_app_that_exits_as_it_is_imported_fails_the_run(tmp_path):
+    ran = stillframe_crawl("quits:app", "--out", "out", cwd=write(tmp_path, {"quits.py": "raise SystemExit(0)"}))
+    assert (ran.returncode, "importing quits:app failed" in ran.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(("status", "cause"), [("200 OK", "sent 4 of 100 bytes"), ("206 Partial", "answered 206")])
+def test_half_a_page_is_not_exported(out, status, cause):
+    def app(environ, start_response):
+        start_response(status, [("Content-Length", "100")])
+        return [b"Half"]
+
+    with pytest.raises(PagesFailed, match=cause):
+        crawl(app, out, retries=0)
+
+
+def test_a_link_that_loops_is_passed_over(tmp_path, out):
+    build = write(tmp_path / "build", {"index.html": "Home"})
+    (build / "loop").symlink_to("loop")
+    crawl(build, out)
+    assert list(tree(out)) == ["index.html"]

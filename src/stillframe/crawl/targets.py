@@ -61,7 +61,7 @@ def load_app(name: str) -> Transport:
         app = app() if attribute.endswith("()") else app
     except UsageError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
             raise UsageError(f"there is no module {module} in {Path.cwd()} or among the installed packages") from None
         raise CrawlError(f"importing {name} failed: {type(error).__name__}: {error}") from error

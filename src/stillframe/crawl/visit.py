@@ -139,7 +139,7 @@ class Visitor:
 
     def _read(self, job: Job, url: str, body: bytes, visit: Visit) -> None:
         rules, status = self.rules, visit.status
-        if not (status == job.status if job.status else 200 <= status < 300 or visit.redirect):
+        if not (status == job.status if job.status else (200 <= status < 300 and status != 206) or visit.redirect):
             visit.failure = f"answered {status}" + (f" instead of {job.status}" if job.status else "")
             visit.retry = status >= 500
             return

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from stillframe.crawl.routes import Site
-from stillframe.crawl.transports.base import MAX_BODY_BYTES, BlockingTransport, TooLarge, Transport
+from stillframe.crawl.transports.base import MAX_BODY_BYTES, BlockingTransport, TooLarge, Transport, contained
 from stillframe.errors import CrawlError
 from stillframe.render.routes import Fetch, Reply
 from stillframe.urls import host_and_port
@@ -94,7 +94,7 @@ class WsgiTransport(_App, BlockingTransport):
                 pieces.close()
         if not head:
             raise CrawlError("the app did not call start_response")
-        return Reply(int(head[0][:3]), list(head[1]), body.getvalue())
+        return _whole(request, int(head[0][:3]), list(head[1]), body.getvalue())
 
 
 class AsgiTransport(_App):
@@ -157,11 +157,21 @@ class AsgiTransport(_App):
                 if not message.get("more_body"):
                     ended.set()
 
-        await self._app(scope, receive, send)
+        with contained():
+            await self._app(scope, receive, send)
         if not (head and ended.is_set()):
             raise CrawlError("the app returned without finishing its response")
         pairs = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in head.get("headers", ())]
-        return Reply(head["status"], pairs, body.getvalue())
+        return _whole(request, head["status"], pairs, body.getvalue())
+
+
+def _whole(request: Fetch, status: int, headers: list[tuple[str, str]], body: bytes) -> Reply:
+    """Over HTTP the client would notice a body that is cut short."""
+    if status == 200 and request.method != "HEAD":
+        for name, value in headers:
+            if name.lower() == "content-length" and value.isdecimal() and int(value) > len(body):
+                raise CrawlError(f"the app sent {len(body):,} of {int(value):,} bytes")
+    return Reply(status, headers, body)
 
 
 class _Lifespan:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import threading
 import zlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -131,7 +131,8 @@ class AsyncFunction(Transport):
         self._function = function
 
     async def fetch(self, request: Fetch) -> Reply:
-        return _reply(await self._function(request))
+        with contained():
+            return _reply(await self._function(request))
 
 
 async def fetch_within(transport: Transport, request: Fetch, timeout_s: float | None) -> Reply:
@@ -142,6 +143,17 @@ async def fetch_within(transport: Transport, request: Fetch, timeout_s: float | 
         if timeout_s and deadline.expired():
             raise late(timeout_s) from None
         raise
+
+
+@contextlib.contextmanager
+def contained() -> Iterator[None]:
+    """An app that exits, or awaits something that was cancelled, fails its page rather than end the process."""
+    try:
+        yield
+    except (SystemExit, asyncio.CancelledError) as error:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        raise CrawlError(f"the app raised {error!r}") from error
 
 
 def late(timeout_s: float) -> CrawlError:

@@ -45,13 +45,13 @@ class _Build(Folder):
 
     def _walk(self, folder: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[tuple[str, Path]]:
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-            path = Path(entry.path).resolve() if entry.is_symlink() else Path(entry.path)
+            path = Path(os.path.realpath(entry)) if entry.is_symlink() else Path(entry.path)
             if (entry.name.startswith(".") and entry.name not in _PUBLISHED) or not path.is_relative_to(self.root):
                 if not entry.name.startswith(".stillframe") and not entry.name.endswith(STAGING):
                     self.left_out.append(prefix + entry.name)
-            elif entry.is_file():
+            elif path.is_file():
                 yield prefix + entry.name, path
-            elif entry.is_dir() and path not in (folder, *above):
+            elif path.is_dir() and path not in (folder, *above):
                 yield from self._walk(path, f"{prefix}{entry.name}/", (folder, *above))
 
     def _undo_renders(self) -> None:
