@@ -1,11 +1,11 @@
 """The dashboard at scale, and what recording costs cached hits.
 
     python -m benchmarks.dashboard screens [--pages 1000000] [--redis] [--data-dir DIR]
-    python -m benchmarks.dashboard recording [--pages 20000] [--redis]
+    python -m benchmarks.dashboard recording [--pages 1500] [--redis]
 
 `screens` fills a store with pages, a sitemap that lists them all, jobs that gave up and a month of history, and times
 every screen. A --data-dir is kept, and filled only as far as need be. `recording` runs wrk in turn against a server
-that records and one that does not.
+that records and one that does not; pages that all fit in memory are its hardest case.
 """
 
 from __future__ import annotations
@@ -250,7 +250,7 @@ def main() -> None:
         if args.what == "screens":
             screens(store, args.pages or 1_000_000)
         else:
-            recording(store, args.pages or 20_000, args.rounds, args.seconds, folder)
+            recording(store, args.pages or 1_500, args.rounds, args.seconds, folder)
 
 
 if __name__ == "__main__":

@@ -8,10 +8,13 @@ import aiohttp
 from hypothesis import given, settings, strategies
 
 from stillframe.config import Config, merge_config
-from stillframe.fleet.metrics import BOUNDS_S
+from stillframe.fleet.log import Log
+from stillframe.fleet.metrics import BOUNDS_S, Metrics
+from stillframe.service.cache import Answer
 from stillframe.service.dashboard.charts import ceiling
 from stillframe.service.history import SPANS, History, Visit, period_of, quantile
-from stillframe.store import open_store
+from stillframe.service.recorder import Recorder
+from stillframe.store import Found, open_store
 from tests.fleet.support import hub, worker_process
 from tests.monitoring.support import GOOGLEBOT, GPTBOT, about, samples, scrape, when
 from tests.support.redis import RedisServer
@@ -101,6 +104,20 @@ async def test_instances_on_redis_show_the_same_and_metrics_outlast_its_outage(t
             assert (await scrape(two))["stillframe_requests_total", "hit", "ai"] == 1
             screen = await two.control("GET", "/")
             assert (screen.status, "the store is failing" in screen.text) == (503, True)
+
+
+async def test_a_flood_is_counted_in_full_and_its_visits_are_sampled(tmp_path):
+    config = merge_config(Config(), {"store": {"data_dir": str(tmp_path)}})
+    async with open_store(config, upkeep=False) as store:
+        recorder = Recorder(store, Log(config), Metrics(), config)
+        for n in range(2_000):
+            recorder.served(f"https://shop.example/{n} desktop", b"GPTBot", Answer(Found(), "hit"), 200)
+        await recorder.write()
+
+        activity = await recorder.history.activity("day")
+        assert activity.total.requests == {"hit": 2_000}
+        assert activity.visits[0].key == "https://shop.example/1999 desktop"
+        assert len(await store.values.all("visits")) == 5
 
 
 async def test_the_history_is_bounded(tmp_path):

@@ -29,6 +29,9 @@ _WRITE_S = 1.0
 _LAST_WRITE_S = 2.0
 _PAGES_IN_A_WRITE = 100
 """Noting a visit to a page costs the store several times what the hit did, so a fast crawl's are noted late or not."""
+_FLOOD = 1_000
+_VISITS_IN_A_FLOOD = 5
+"""Of a tally with more requests than `_FLOOD`, when the process has no time to spare."""
 _MOST_PAGES_WAITING = 5_000
 _MOST_VISITS_WAITING = 16
 _MOST_PERIODS_WAITING = 500
@@ -84,8 +87,10 @@ class Recorder:
             for name in f"cache:{state}", f"kind:{kind}", f"crawler:{kind}:{crawler}":
                 counts[name] += count
         self._count(counts)
-        room = max(_MOST_PAGES_WAITING - len(self._pages), 0)
-        for key, agent, state, status in itertools.islice(requests, max(len(requests) - room - LATEST, 0), None):
+        flooded = sum(alike.values()) > _FLOOD
+        for key, agent, state, status in itertools.islice(
+            requests, max(len(requests) - _VISITS_IN_A_FLOOD, 0) * flooded, None
+        ):
             if key:
                 self._visited(Visit(now, key, *self._caller(agent), state, status))
 
