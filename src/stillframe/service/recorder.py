@@ -87,10 +87,8 @@ class Recorder:
             for name in f"cache:{state}", f"kind:{kind}", f"crawler:{kind}:{crawler}":
                 counts[name] += count
         self._count(counts)
-        flooded = sum(alike.values()) > _FLOOD
-        for key, agent, state, status in itertools.islice(
-            requests, max(len(requests) - _VISITS_IN_A_FLOOD, 0) * flooded, None
-        ):
+        noted = [*requests][-_VISITS_IN_A_FLOOD:] if sum(alike.values()) > _FLOOD else requests
+        for key, agent, state, status in noted:
             if key:
                 self._visited(Visit(now, key, *self._caller(agent), state, status))
 
