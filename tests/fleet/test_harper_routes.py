@@ -131,6 +131,12 @@ async def test_the_plugins_redirect_is_relayed(server, site):
         {"content": gzip.compress(b"<body><div id=app></div><script>let long = 'code'</script>")},
         {"statusCode": 500},
         {"text": None, "statusCode": 200, "outcome": "non-indexable", "reason": "noindex"},
+        {"outcome": "error"},
+        {"text": None, "outcome": "error", "redirectedTo": "/login"},
+        {"redirectedTo": "chrome-error://chromewebdata/"},
+        {"text": None, "redirectedTo": "about:blank"},
+        {"text": None, "statusCode": 301, "redirectedTo": "/a?utm_source=x"},
+        {"text": None, "statusCode": 301, "headers": {"location": "/a"}},
     ],
 )
 async def test_a_blank_or_broken_result_does_not_replace_a_good_page(server, site, result):
@@ -139,6 +145,29 @@ async def test_a_blank_or_broken_result_does_not_replace_a_good_page(server, sit
     assert (await hand_in(server, (await claim(server))[0], **result)).status == 204
     reply = await server.get(url)
     assert (reply.status, "Good" in reply.text) == (200, True)
+
+
+@pytest.mark.parametrize("target", ["/a?utm_source=x", "/a#top"])
+async def test_a_redirect_to_the_same_page_is_stored_as_that_page(server, site, target):
+    await hand_in(server, await plugin_job(server, url := f"{site.url}/a"), "Same", redirectedTo=target)
+    reply = await server.get(url)
+    assert (reply.status, "Same" in reply.text) == (200, True)
+
+
+async def test_compressed_bytes_are_not_taken_for_html(server, site):
+    job = await plugin_job(server, f"{site.url}/a")
+    reply = await hand_in(server, job, content=brotli.compress(html().encode()), headers={})
+    assert (reply.status, "not UTF-8" in reply.text) == (400, True)
+    assert (await hand_in(server, job)).status == 204
+
+
+async def test_a_job_whose_host_has_left_the_allow_list_is_not_handed_out(tmp_path):
+    async with hub(tmp_path) as server:
+        await add_list(server, ["http://127.0.0.1/a", "http://localhost/a"])
+        await server.stop()
+        server.command[server.command.index("localhost")] = "127.0.0.1"
+        await server.start()
+        assert [job["url"] for job in await claim(server)] == ["http://127.0.0.1/a"]
 
 
 async def test_a_bad_upload_is_refused_with_its_cause_and_the_lease_stays(server, site):

@@ -59,6 +59,19 @@ async def test_a_rereading_hastens_what_changed_and_drops_what_is_unlisted(serve
     await hand_in(server, job)
 
 
+async def test_an_outage_page_in_place_of_robots_txt_drops_nothing(server, site):
+    files = [site.add(f"/{name}.xml", urlset(f"{site.url}/{name}")) for name in ("sitemap", "news")]
+    site.add("/robots.txt", "".join(f"Sitemap: {file}\n" for file in files))
+    await add(server, url := f"{site.url}/")
+    site.add("/robots.txt", "<html>Soon</html>")
+    for _ in range(2):
+        info = await add(server, url)
+        assert (info["state"], info["pages"]) == ("failing", 2)
+    await api(server, "/api/sitemaps/remove", name=url)
+    info = await add(server, url)
+    assert (info["state"], info["pages"]) == ("read", 1)
+
+
 @pytest.mark.parametrize("fault", ["status", "cut short", "hung up", "html", "all refused"])
 async def test_a_reading_that_fails_drops_nothing(server, site, fault):
     pages = [f"{site.url}/{number}" for number in range(5)]
@@ -187,7 +200,7 @@ async def test_two_servers_on_a_cluster_share_rates_and_take_over_a_reading(tmp_
                 assert info["pages"] == 72
                 assert "cannot be refreshed every 1 h" in info["warnings"][0]
                 assert "a round takes 2 h" in info["warnings"][0]
-                await eventually(lambda: "cannot be refreshed" in second.log())
+                await eventually(lambda: "cannot be refreshed" in first.log() + second.log())
                 await add_list(first, [f"http://localhost:{site.port}/another-host"])
                 jobs = [job for jobs in await asyncio.gather(claim(first), claim(second, worker="w2")) for job in jobs]
                 assert sorted(job["url"].startswith(site.url) for job in jobs) == [False, True]

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from stillframe.errors import InvalidUrl
-from stillframe.fleet import harper, uploads
+from stillframe.errors import InvalidUrl, Refused
+from stillframe.fleet import harper, results, uploads
 from stillframe.fleet.keys import Payload, RenderRequest, key_of, url_to_render
 from stillframe.fleet.log import Log
 from stillframe.fleet.queue import Queue
@@ -75,7 +75,7 @@ class Dispatcher:
         special: list[Job] = []
         for _ in range(_MOST_ROUNDS):
             jobs = await self._store.jobs.claim(worker, limit, lease_s, wait_s=wait_s, urgent_only=urgent_only)
-            for job in jobs:
+            for job in await self._allowed(jobs):
                 (plain if _is_plain(request_of(job)) else special).append(job)
             if plain or not jobs:
                 break
@@ -112,15 +112,26 @@ class Dispatcher:
     ) -> None:
         """After a `redirect`, which is a target and a status, the upload is the target's."""
         request = request_of(job)
-        target = self._request_for(redirect[0], request) if redirect else None
-        if redirect is None or (target and key_of(target, self._config) == job.key):
+        if redirect is None or uploads.is_same_page(redirect[0], request.url, self._config):
             await self.finish(caller, job, await self._judged(request.url, upload))
             return
+        target = self._request_for(redirect[0], request)
         if target and upload.status == 200 and upload.body and self._policy.allows_page(target.url):
             key, payload = key_of(target, self._config), Payload(request=target).plain()
             unleased = Job(key=key, payload=payload, started_at=job.started_at)
             await self._queue.finish(unleased, await self._judged(target.url, upload))
         await self.finish(caller, job, uploads.redirect(request.url, *redirect, self._config))
+
+    async def _allowed(self, jobs: Sequence[Job]) -> list[Job]:
+        """The others fail. They were queued under a wider allow list, and another tool's renderer has none."""
+        allowed = []
+        for job in jobs:
+            try:
+                self._policy.check_page(request_of(job).url)
+                allowed.append(job)
+            except Refused as error:
+                await self._queue.finish(job, results.failed(error))
+        return allowed
 
     async def _judged(self, url: str, upload: uploads.Upload) -> Result:
         body = upload.body

@@ -43,6 +43,8 @@ class Notes(Struct, kw_only=True):
     """A reading has ended since the sitemap was last added."""
     hosts: dict[str, int] = {}
     """The pages of its largest hosts."""
+    named_by_robots: bool = False
+    """The site's robots.txt named sitemaps when it could last be read."""
 
     @classmethod
     def of(cls, sitemap: Sitemap) -> "Notes":
@@ -66,6 +68,7 @@ class Ingestion:
         self._lease = lease
         before = Notes.of(lease)
         self.notes = Notes(devices=before.devices, failures=before.failures, hosts=before.hosts)
+        self.notes.named_by_robots = before.named_by_robots
         self._variants = [(device, variant_of(RenderRequest(url="", device=device))) for device in before.devices]
         self._hosts: Counter[str] = Counter()
         self._allowed: LRUCache[str, str] = LRUCache(_MOST_HOSTS)
@@ -82,6 +85,9 @@ class Ingestion:
         if isinstance(source, Reading):
             notes.files, notes.files_waiting, notes.skipped = source.files, 0, notes.skipped + source.invalid
             notes.problems = [str(problem)[:1_000] for problem in source.problems[:_PROBLEMS_KEPT]]
+            if source.robots_is_a_page and notes.named_by_robots:
+                notes.problems.append("robots.txt has become an HTML page; if that is meant, remove and add the site")
+            notes.named_by_robots = source.named_by_robots or (notes.named_by_robots and bool(notes.problems))
         elif source is None:
             notes.problems = ["adding the list was cut short; add it again"]
         if notes.skipped and not notes.urls:

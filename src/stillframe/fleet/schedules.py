@@ -69,7 +69,10 @@ class Schedules:
         before = await self._store.sitemaps.get(name)
         if before is None and len(await self._store.sitemaps.all()) >= MAX_SITEMAPS:
             raise UsageError(f"there are {MAX_SITEMAPS:,} sitemaps already; remove some, or list them in an index")
-        notes = Notes(devices=devices_among(devices, self._config), hosts=Notes.of(before).hosts if before else {})
+        kept = Notes.of(before) if before else Notes()
+        notes = Notes(
+            devices=devices_among(devices, self._config), hosts=kept.hosts, named_by_robots=kept.named_by_robots
+        )
         due_at = self._store.now() if urls is None else None
         await self._store.sitemaps.put(
             Sitemap(name=name, refresh_s=refresh_s, reread_s=reread_s, data=notes.plain(), due_at=due_at)

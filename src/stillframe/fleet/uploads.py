@@ -6,7 +6,8 @@ from selectolax.lexbor import LexborHTMLParser
 from zlib_ng import zlib_ng
 
 from stillframe.config import Config
-from stillframe.errors import UsageError
+from stillframe.errors import InvalidUrl, UsageError
+from stillframe.fleet.keys import key_url, url_to_render
 from stillframe.fleet.results import Failed, Result, result_of
 from stillframe.render.document import REDIRECT_STATUSES, SNAPSHOT_MARKER
 from stillframe.render.reply import apply_metas, relayed_headers
@@ -18,6 +19,8 @@ from stillframe.urls import absolute, redacted
 GZIP_MAGIC = b"\x1f\x8b"
 
 _UNSHOWN = ["script", "style", "noscript", "template"]
+_BROWSERS_OWN = ("about:", "blob:", "chrome:", "chrome-error:", "data:")
+"""Where a tab is after a navigation has failed. No site can redirect there."""
 _TOO_LARGE = f"the HTML is over the limit of {MAX_BODY_BYTES >> 20} MB"
 
 
@@ -34,15 +37,29 @@ def redirect(url: str, target: str, status: int | None, config: Config) -> Resul
     return judged(url, Upload(status if status and status in REDIRECT_STATUSES else 302, {"location": target}), config)
 
 
+def is_same_page(target: str, url: str, config: Config) -> bool:
+    """Whether a client that is sent from `url` to `target` asks for the same key again. It sends no fragment."""
+    try:
+        target = url_to_render(absolute(target, url) or "", config)
+    except InvalidUrl:
+        return False
+    return key_url(url, config) in (key_url(target, config), key_url(target.partition("#")[0], config))
+
+
 def judged(url: str, upload: Upload, config: Config) -> Result:
     """CPU-heavy for a large page. Raises `UsageError` for a body that cannot be read."""
     status, origin_headers = 200 if upload.status == 304 else upload.status, upload.headers
     if SNAPSHOT_MARKER in origin_headers:
         return Failed(code="loop", message=f"{redacted(url)}: the renderer was given a snapshot instead of the site")
     raw, packed = _unpacked(upload.body, upload.encoding.strip().lower())
-    headers, html = relayed_headers(origin_headers), raw.decode(errors="replace")
+    try:
+        headers, html = relayed_headers(origin_headers), raw.decode()
+    except UnicodeDecodeError:
+        raise UsageError("the HTML is not UTF-8, or is compressed and its content encoding does not say so") from None
     location = origin_headers.get("location") if status in REDIRECT_STATUSES else None
     if location and (target := absolute(location, url)):
+        if target.startswith(_BROWSERS_OWN):
+            return Failed(code="render", message=f"{redacted(url)}: the renderer ended on a page of its browser's own")
         headers["location"] = target
     if not 200 <= status < 600 or (status < 400 and not (html or "location" in headers)):
         return Failed(code="no-content", message=f"{redacted(url)}: the renderer sent status {status} and no HTML")
@@ -55,6 +72,8 @@ def judged(url: str, upload: Upload, config: Config) -> Result:
     titles = (title.text().strip() for title in tree.tags("title") if title.parent and title.parent.tag == "head")
     if "location" not in headers:
         status = apply_metas(status, headers, metas, url)
+    if status in REDIRECT_STATUSES and "location" in headers and is_same_page(headers["location"], url, config):
+        return Failed(code="loop", message=f"{redacted(url)}: the renderer reported a redirect to the page itself")
     snapshot = Snapshot(
         url=url,
         final_url=url,
@@ -69,7 +88,7 @@ def judged(url: str, upload: Upload, config: Config) -> Result:
     )
     tree.strip_tags(_UNSHOWN)
     snapshot.text_length = len(" ".join(tree.body.text().split())) if tree.body else 0
-    return result_of(snapshot, packed if "\ufffd" not in html else None)
+    return result_of(snapshot, packed)
 
 
 def _attributes(tree: LexborHTMLParser, tag: str) -> list[dict[str, str]]:

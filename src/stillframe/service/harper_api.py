@@ -114,7 +114,7 @@ class HarperApi:
         if (result.render_time or 0) / 1000 > self._store.now() - job.started_at + _CLOCK_SLACK_S and job.attempts > 1:
             raise HttpError(409, _LOST)
         headers, status = harper.text_headers(result.headers), result.status_code or (200 if content else 0)
-        if content or result.redirected_to or (status >= 300 and result.outcome != "error"):
+        if result.outcome != "error" and (content or result.redirected_to or status >= 300):
             # With content and a redirect, the status may be that of either end.
             shown = 200 if content and result.redirected_to and status < 400 else status
             upload = Upload(shown, headers, content, headers.get("content-encoding", ""))
