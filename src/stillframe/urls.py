@@ -119,11 +119,14 @@ def authority(host: str, port: int | None = None) -> str:
     return host if port is None else f"{host}:{port}"
 
 
+def without_tokens(text: str) -> str:
+    """`text` with the values of query parameters that look like secrets hidden."""
+    return _SECRET_PARAMETER.sub(r"\1***", text) if "=" in text else text
+
+
 def redacted(text: str) -> str:
     """Text that was meant as a URL, fit for a message: short, printable and without credentials."""
-    shown = _CREDENTIALS.sub(r"\1***@", text.strip())
-    if "=" in shown:
-        shown = _SECRET_PARAMETER.sub(r"\1***", shown)
+    shown = without_tokens(_CREDENTIALS.sub(r"\1***@", text.strip()))
     if len(shown) > 200:
         shown = shown[:200] + "..."
     return shown if shown.isprintable() else repr(shown)[1:-1]

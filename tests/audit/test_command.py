@@ -135,6 +135,7 @@ async def test_bad_input_is_named(site, tmp_path):
         "not a valid CSS selector": (url, "--ignore", "p["),
         "its folder does not exist": (url, "--html", "no/such/a.html"),
         "a file of its own": (url, "--config", "c.toml", "--write-config", "c.toml"),
+        "its settings would be lost": (url, "--write-config", "c.toml"),
         "suggest no config": (url, "--served-by", site.url, "--write-config", "d.toml"),
         "audits its own pages": (url, "--self-check"),
     }
@@ -165,3 +166,30 @@ def test_a_written_config_keeps_every_setting(tmp_path, name, text, as_json):
     (target := tmp_path / ("out.json" if as_json else "out.toml")).write_text(written)
     config = load_config(target)
     assert (config.overrides[0].config, config.devices["tv"].viewport.width) == ({"locale": "de"}, 9)
+
+
+@pytest.mark.parametrize("reply", [{"status": 404}, {"status": 301, "headers": {"Location": "/login"}}])
+async def test_a_service_that_denies_a_page_of_the_site_is_an_error(site, other_site, reply):
+    url = site.page(PROSE)
+    other_site.add(f"/{url}", "no", **reply)
+    report = await audit(url, config=SETTINGS, served_by=other_site.url)
+    assert [(found.severity, found.examples) for found in report.findings] == [
+        ("error", [f"the service answers bots with {reply['status']}, though the site has this page"])
+    ]
+
+
+async def test_a_canvas_or_a_short_list_is_no_soft_404_and_tokens_stay_out_of_the_report(site):
+    echo = site.page(f"{PROSE}<div style='height: 1200px'></div><p id=gone>Your key is sk_live_abcdef</p>")
+    urls = [
+        site.page("<canvas></canvas>"),
+        site.page("<h1>Lost and found</h1><p>Keys: found. Wallet: not found.</p>"),
+        f"{echo}?access_token=in-the-url",
+    ]
+    settings = {
+        "audit": {"watch_ms": 500},
+        "extra_headers": {"Authorization": "Bearer sk_live_abcdef"},
+        "post_process": {"remove_selectors": ["#gone"]},
+    }
+    report = await audit(urls, config=SETTINGS | settings, fix=False)
+    assert [found.kind for found in report.findings] == ["missing-text"]
+    assert not any(secret in report.json() for secret in (b"sk_live_abcdef", b"in-the-url"))

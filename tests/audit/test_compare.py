@@ -124,7 +124,7 @@ def test_the_cure_holds_only_what_is_needed(needed):
 )
 def test_soft_404(title, soft):
     page = load(joined(sample(title, kind="title"), sample("Some words")))
-    assert [found.kind for found in search_findings(page, 0)] == ["soft-404"] * soft
+    assert [found.kind for found in search_findings(page, "", 0)] == ["soft-404"] * soft
 
 
 def test_the_raw_share_counts_neither_scripts_nor_templates():

@@ -1,5 +1,6 @@
 import gzip
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -34,3 +35,8 @@ def test_any_upload_gives_a_servable_page_a_failure_or_a_refusal(status, body, s
     else:
         assert 200 <= result.status < 600
         assert not isinstance(result, Rendered) or result.status >= 400 or inflate(result.body).decode()
+
+
+@pytest.mark.parametrize("status", [204, 206, 301])
+def test_a_status_that_is_neither_a_page_nor_a_redirect_is_a_failure(status):
+    assert judged(URL, Upload(status, {}, b"<p>Part of a page"), Config()).code == "no-content"

@@ -100,7 +100,10 @@ class Service:
             assert self.process.returncode is None, f"stillframe serve ended at once:\n{self.log()}"
             with contextlib.suppress(aiohttp.ClientConnectionError):
                 # In front of an origin, every path of the snapshot port is the site's.
-                return await (self.control if "--origin" in self.command else self.request)("GET", "/healthz")
+                if "--origin" not in self.command:
+                    await self.request("GET", "/healthz")
+                # With several processes, the snapshot port can be the first to answer.
+                return await self.control("GET", "/healthz")
 
         await eventually(answers)
 

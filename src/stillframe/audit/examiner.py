@@ -21,6 +21,7 @@ from stillframe.config.export import HIDDEN
 from stillframe.errors import LaunchError, RenderError, StillframeError, UsageError
 from stillframe.render.snapshot import Health, Snapshot
 from stillframe.render.verdict import judge
+from stillframe.urls import without_tokens
 
 _T = TypeVar("_T")
 
@@ -93,6 +94,10 @@ class Examiner:
             snapshot = await self._render(config)
         result.status, result.size_bytes = snapshot.status, len(snapshot.body)
         self._origin_status = snapshot.origin_status
+        if tools.service and (snapshot.status in (404, 410) or 300 <= snapshot.status < 400):
+            own = await self._render(config)
+            if own.status == 200 and own.text_length:
+                raise RenderError(f"the service answers bots with {snapshot.status}, though the site has this page")
         if not self._is_comparable(snapshot):
             return
         live, served = await together([self._visit(1, "screen"), self._replay(snapshot, "screen")])
@@ -146,7 +151,7 @@ class Examiner:
             robots = [(key.place.lstrip("/"), key.value) for key in served.marks if key.kind == "robots"]
             canonical = next(iter(served.all("canonical")), None)
             verdict = judge(self._url, snapshot.status, snapshot.headers, robots, canonical, self._config)
-        found = list(search_findings(served, size))
+        found = list(search_findings(served, snapshot.html, size))
         if not verdict.indexable:
             # Noindex is the accepted way for an app to say "not found".
             found = [each for each in found if each.kind != "soft-404" or verdict.reason != "noindex"]
@@ -221,6 +226,7 @@ def _secrets(config: Config, token: str | None) -> list[str]:
         token or "",
         config.bypass.token,
         *config.extra_headers.values(),
+        *(value.rpartition(" ")[2] for value in config.extra_headers.values()),  # What follows "Bearer".
         *(each.value for each in config.cookies),
     ]
     return [spelling for value in values if len(value) >= 6 for spelling in (value, quote(value, safe=""))]
@@ -229,4 +235,5 @@ def _secrets(config: Config, token: str | None) -> list[str]:
 def _quotable(text: str, secrets: Iterable[str]) -> str:
     for secret in secrets:
         text = text.replace(secret, HIDDEN)
+    text = without_tokens(text)
     return text if len(text) <= _MOST_EXAMPLE_CHARS else f"{text[:_MOST_EXAMPLE_CHARS]}…"

@@ -16,7 +16,7 @@ from stillframe.config import Config, Settings, merge_config
 from stillframe.errors import UsageError
 from stillframe.render.devices import named_device
 from stillframe.render.overrides import Overrides
-from stillframe.urls import page_url, redacted
+from stillframe.urls import page_url, redacted, without_tokens
 
 MOST_PAGES = 2_000
 
@@ -77,6 +77,8 @@ async def audit(
         examined = await run.examine(cells, config, pictures=pictures, fix=fix and not tools.service)
         suggestion = await run.verify(examined)
     results = sorted((page for page, _ in examined), key=badness, reverse=True)
+    for page in results:
+        page.url = without_tokens(page.url)
     return Report(pages=results, served_by=served_by and redacted(served_by), suggestion=suggestion, notes=notes)
 
 

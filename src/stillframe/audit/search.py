@@ -37,8 +37,8 @@ _MEANINGFUL = frozenset({
 _PLAIN_NAME = re.compile(r"[a-z_][\w-]*", re.IGNORECASE | re.ASCII)
 
 
-def search_findings(served: Survey, size: int) -> Iterator[Finding]:
-    if sign := _soft_404(served):
+def search_findings(served: Survey, html: str, size: int) -> Iterator[Finding]:
+    if sign := _soft_404(served, html):
         yield finding("soft-404", sign)
     if faults := [fault for text in served.all("json-ld") if (fault := _json_ld_fault(text))]:
         yield finding("invalid-json-ld", *faults, count=len(faults))
@@ -47,15 +47,19 @@ def search_findings(served: Survey, size: int) -> Iterator[Finding]:
         yield finding("too-large", *passed)
 
 
-def _soft_404(served: Survey) -> str | None:
+def _soft_404(served: Survey, html: str) -> str | None:
     shown = [key for key in served.content if key.kind == "text"]
     if not shown and not any(key.kind in ("image", "shape") for key in served.content):
-        return "The page shows nothing."
+        # The audit does not look into these.
+        embeds = LexborHTMLParser(html).css_first("canvas, video, iframe, embed, object")
+        return None if embeds else "The page shows nothing."
     if sum(len(key.value) for key in shown) > _ERROR_PAGE_CHARS:
         return None
     headings = [key.value for key in served.content if key.kind == "heading"]
     main_heading = [key.value for key in served.content if key.kind == "heading" and "/h1" in key.place]
-    leads = [*served.all("title"), *(main_heading or headings)[:1], *(key.value for key in shown if len(shown) <= 3)]
+    leads = [*served.all("title"), *(main_heading or headings)[:1]]
+    # Under a heading, only a phrase that starts by saying so counts: "Wallet: not found" is content.
+    leads += (_SENTENCE_END.split(key.value)[0] if headings else key.value for key in shown if len(shown) <= 3)
     for lead in leads:
         if any(_NOT_FOUND.fullmatch(sentence.strip()) for sentence in _SENTENCE_END.split(lead[:300])):
             return lead

@@ -29,7 +29,7 @@ def raw_verdict(report: Report) -> str | None:
 
 def fix_verdict(suggestion: Suggestion) -> str:
     return {
-        "fixed": "This config closes every gap. A second audit confirmed that.",
+        "fixed": "This config closes every gap that a setting can. A second audit confirmed that.",
         "improved": "This config closes some of the gaps. A second audit found that others remain.",
         "failed": "This config helped in a trial, but not in a second audit. Do not rely on it.",
     }[suggestion.outcome]

@@ -79,6 +79,8 @@ def command(
     flags = {"buckets": _buckets(bucket or []), "ignore": ignore, "concurrency": concurrency}
     settings = effective_config(config, allow=allow, audit=flags)
     _check_outputs([path for path in (json, html, write_config) if path], config, json)
+    if write_config and write_config.exists():
+        raise UsageError(f"{write_config} exists, and its settings would be lost; give --write-config a new file")
     if self_check:
         if urls or sitemap or served_by or html or write_config:
             raise UsageError("--self-check audits its own pages, and takes only --json and --config")

@@ -86,7 +86,9 @@ class Ingestion:
             notes.files, notes.files_waiting, notes.skipped = source.files, 0, notes.skipped + source.invalid
             notes.problems = [str(problem)[:1_000] for problem in source.problems[:_PROBLEMS_KEPT]]
             if source.robots_is_a_page and notes.named_by_robots:
-                notes.problems.append("robots.txt has become an HTML page; if that is meant, remove and add the site")
+                notes.problems.append(
+                    "robots.txt has become empty or an HTML page; if that is meant, remove and add the site"
+                )
             notes.named_by_robots = source.named_by_robots or (notes.named_by_robots and bool(notes.problems))
         elif source is None:
             notes.problems = ["adding the list was cut short; add it again"]

@@ -61,6 +61,10 @@ def judged(url: str, upload: Upload, config: Config) -> Result:
         if target.startswith(_BROWSERS_OWN):
             return Failed(code="render", message=f"{redacted(url)}: the renderer ended on a page of its browser's own")
         headers["location"] = target
+    if status in (204, 205, 206) or (300 <= status < 400 and "location" not in headers):
+        return Failed(
+            code="no-content", message=f"{redacted(url)}: the renderer sent status {status}, which is no page"
+        )
     if not 200 <= status < 600 or (status < 400 and not (html or "location" in headers)):
         return Failed(code="no-content", message=f"{redacted(url)}: the renderer sent status {status} and no HTML")
     tree = LexborHTMLParser(html)

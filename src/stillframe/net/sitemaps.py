@@ -70,7 +70,7 @@ class Reading:
         """Entries left out because they are no http(s) URLs."""
         self.named_by_robots = False
         self.robots_is_a_page = False
-        """HTML came in place of robots.txt: an app's answer to any path, or a notice of an outage."""
+        """HTML, or nothing, came in place of robots.txt: an app's answer to any path, or a notice of an outage."""
         self._download = download
         self._limits = limits
         self._ended = False
@@ -142,7 +142,7 @@ class Reading:
                 if status == 200:
                     named = sitemaps_in_robots(text := file.read().decode("utf-8-sig", "replace"), final_url)
                     self.named_by_robots = bool(named)
-                    self.robots_is_a_page = not named and text.lstrip().startswith("<")
+                    self.robots_is_a_page = not named and text.lstrip()[:1] in ("<", "")
                 elif status not in (404, 410):
                     raise BadSitemap(f"it answered {status}")
             except (BadSitemap, StillframeError) as error:
