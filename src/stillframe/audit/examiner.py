@@ -95,8 +95,8 @@ class Examiner:
         result.status, result.size_bytes = snapshot.status, len(snapshot.body)
         self._origin_status = snapshot.origin_status
         if tools.service and (snapshot.status in (404, 410) or 300 <= snapshot.status < 400):
-            own = await self._render(config)
-            if own.status == 200 and own.text_length:
+            direct = await self._render(config)
+            if direct.status == 200 and direct.text_length:
                 raise RenderError(f"the service answers bots with {snapshot.status}, though the site has this page")
         if not self._is_comparable(snapshot):
             return

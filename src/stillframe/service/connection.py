@@ -44,7 +44,8 @@ class Connection(HttpToolsProtocol):
             self._watchdog.cancel()
         super().connection_lost(exc)
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
+        data = bytes(data)
         if self._in_head:
             self._head_bytes += len(data)
             if not data.isascii() and not self._past_the_target:
