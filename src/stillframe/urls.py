@@ -12,6 +12,8 @@ from stillframe.errors import InvalidUrl
 MAX_URL_LENGTH = 16_384
 """Characters, once escaped. Common servers and CDNs refuse a longer request line."""
 
+REDIRECT_STATUSES = frozenset({301, 302, 303, 307, 308})
+
 _TRACKING_PREFIXES = ("utm_", "mtm_", "hsa_")
 _TRACKING = frozenset({
     "__hsfp", "__hssc", "__hstc", "_ga", "_gl", "_hsenc", "_hsmi", "_kx", "_openstat", "dclid", "epik", "fbclid",

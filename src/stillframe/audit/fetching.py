@@ -8,10 +8,10 @@ from stillframe.config import Config
 from stillframe.config.schema import Cookie
 from stillframe.errors import Unreachable, UsageError
 from stillframe.net.client import Client, Fetched
-from stillframe.render.document import MAX_DOCUMENT_BYTES, REDIRECT_STATUSES
+from stillframe.render.document import MAX_DOCUMENT_BYTES
 from stillframe.render.reply import relayed_headers
 from stillframe.render.snapshot import Snapshot
-from stillframe.urls import absolute, host_of, origin_of, page_url, redacted
+from stillframe.urls import REDIRECT_STATUSES, absolute, host_of, origin_of, page_url, redacted
 
 _BOT = "(compatible; Googlebot/2.1; +http://www.google.com/bot.html)"
 _PHONE = (

@@ -9,12 +9,12 @@ from stillframe.crawl.options import Options
 from stillframe.crawl.routes import spelling_of
 from stillframe.crawl.transports.base import Transport, fetch_within, header_dict
 from stillframe.crawl.transports.http import client_for
-from stillframe.crawl.visit import REDIRECTS, Rules
+from stillframe.crawl.visit import Rules
 from stillframe.errors import CrawlError
 from stillframe.net.sitemap_formats import BadSitemap
 from stillframe.net.sitemaps import Reading, read_sitemap
 from stillframe.render.routes import Fetch
-from stillframe.urls import absolute, origin_of, page_url, redacted
+from stillframe.urls import REDIRECT_STATUSES, absolute, origin_of, page_url, redacted
 
 _MOST_REDIRECTS = 5
 _PIECE_BYTES = 1 << 20
@@ -40,7 +40,7 @@ async def seed_from_sitemap(source: str, engine: Engine, transport: Transport, r
                 reply = await fetch_within(transport, request, options.timeout_ms / 1000)
             except Exception as error:
                 raise BadSitemap(str(error) or type(error).__name__) from error
-            if reply.status not in REDIRECTS:
+            if reply.status not in REDIRECT_STATUSES:
                 write(reply.body)
                 break
             url = absolute(header_dict(reply.headers).get("location", ""), url) or url

@@ -17,11 +17,10 @@ from stillframe.crawl.wire import PeerGone
 from stillframe.errors import CrawlError, InvalidUrl, StillframeError
 from stillframe.net.folder import media_type
 from stillframe.render.routes import Fetch, Reply
-from stillframe.urls import absolute, origin_of, redacted
+from stillframe.urls import REDIRECT_STATUSES, absolute, origin_of, redacted
 
 Fetcher = Callable[[Fetch], Awaitable[Reply]]
 
-REDIRECTS = frozenset({301, 302, 303, 307, 308})
 
 _MOST_HOPS = 10
 _GZIP_SUFFIXES = (".gz", ".tgz", ".svgz")
@@ -119,7 +118,7 @@ class Visitor:
             if hints := headers.pop(self.rules.hint_header, None):
                 visit.hints += f",{hints}"
             visit.status, visit.headers = status, headers
-            if status in REDIRECTS and "location" in headers and job.status in (None, status):
+            if status in REDIRECT_STATUSES and "location" in headers and job.status in (None, status):
                 target = absolute(headers["location"], url)
                 if not target or not target.startswith(("http:", "https:")):
                     raise _Failure(f'redirects to "{redacted(headers["location"])}", which is no http or https URL')

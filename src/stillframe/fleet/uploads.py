@@ -9,12 +9,12 @@ from stillframe.config import Config
 from stillframe.errors import InvalidUrl, UsageError
 from stillframe.fleet.keys import key_url, url_to_render
 from stillframe.fleet.results import Failed, Result, result_of
-from stillframe.render.document import REDIRECT_STATUSES, SNAPSHOT_MARKER
+from stillframe.render.document import SNAPSHOT_MARKER
 from stillframe.render.reply import apply_metas, relayed_headers
 from stillframe.render.snapshot import Snapshot
 from stillframe.render.verdict import judge
 from stillframe.store.records import MAX_BODY_BYTES
-from stillframe.urls import absolute, redacted
+from stillframe.urls import REDIRECT_STATUSES, absolute, redacted
 
 GZIP_MAGIC = b"\x1f\x8b"
 

@@ -17,7 +17,7 @@ from yarl import URL
 from stillframe.errors import ConfigError, InvalidUrl, Unreachable
 from stillframe.net.dial import CONNECT_TIMEOUT_S, Dialler, Traffic, dialler_for, unreachable
 from stillframe.net.proxies import Proxy
-from stillframe.urls import absolute, origin_of, redacted
+from stillframe.urls import REDIRECT_STATUSES, absolute, origin_of, redacted
 
 __all__ = ["NETWORK_ERRORS", "Client", "Fetched", "dialler_for", "explain"]
 
@@ -31,7 +31,6 @@ USER_AGENT = "Mozilla/5.0 (compatible; Stillframe)"
 NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError)
 """What `Client.session` raises besides `Refused` and `Unreachable`. `explain` puts them into words."""
 
-_REDIRECTS = frozenset({301, 302, 303, 307, 308})
 _HARMLESS_HEADERS = frozenset({"accept", "accept-encoding", "accept-language", "user-agent"})
 
 
@@ -100,7 +99,7 @@ class Client:
                     async with self.session.request(
                         method, URL(target, encoded=True), headers=sent, data=data, allow_redirects=False
                     ) as reply:
-                        if not (follow and reply.status in _REDIRECTS and "Location" in reply.headers):
+                        if not (follow and reply.status in REDIRECT_STATUSES and "Location" in reply.headers):
                             yield reply
                             return
                     if not (onward := _http_url(reply.headers["Location"], target)):

@@ -9,12 +9,11 @@ from stillframe.browser.tab import Tab
 from stillframe.config import Config
 from stillframe.errors import RenderError, RenderLoop, Unreachable
 from stillframe.render.lore import Lore
-from stillframe.urls import absolute, host_and_port
+from stillframe.urls import REDIRECT_STATUSES, absolute, host_and_port
 
 SNAPSHOT_MARKER = "x-stillframe"
 """The header on every reply of ours."""
 MAX_DOCUMENT_BYTES = 50 << 20
-REDIRECT_STATUSES = frozenset({301, 302, 303, 307, 308})
 
 _MOST_NAVIGATIONS = 20
 _MOST_RELOADS = 5

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from stillframe.render.document import REDIRECT_STATUSES
-from stillframe.urls import absolute
+from stillframe.urls import REDIRECT_STATUSES, absolute
 
 _RELAYED = ("content-language", "link", "retry-after", "www-authenticate", "x-robots-tag")
 # These describe the bytes or the connection, or would let a shared cache hand the snapshot to people.
